@@ -1,0 +1,1 @@
+"""Commands parse, call and print. Slow libraries are imported inside the command that needs them."""

@@ -1,0 +1,1 @@
+"""The table of scans, and the checks that it must pass."""

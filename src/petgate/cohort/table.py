@@ -1,0 +1,86 @@
+"""CSV as spreadsheets save it, and as they can safely open it."""
+
+import csv
+import io
+import re
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+
+from petgate.errors import BadInput
+
+MAX_TABLE_BYTES = 20_000_000
+_SEPARATORS = ",;\t|"
+_HEADER_WITHIN_LINES = 50
+
+
+@dataclass(frozen=True)
+class Row:
+    line: int  # in the file, from 1
+    cells: dict[str, str]  # by column name; empty cells are left out
+
+
+def read_table(path: Path, columns: Collection[str], key: str) -> list[Row]:
+    """The rows below the first line that names the column `key`. Every cell stays text."""
+    text = _read_text(path)
+    try:
+        separator, header_line, header = _find_header(text, columns, key, path)
+        reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
+        records = [(reader.line_num, record) for record in reader if reader.line_num > header_line]
+    except csv.Error as error:
+        raise BadInput(path, f"it is not a CSV table ({error})", "Save it as CSV UTF-8") from error
+    repeated = sorted({name for name in header if name in columns and header.count(name) > 1})
+    if repeated:
+        raise BadInput(path, f"the column {repeated[0]} appears twice", "Delete or rename one")
+    rows = []
+    for line, record in records:
+        if any(cell.strip() for cell in record[len(header) :]):
+            raise BadInput(
+                path,
+                f"line {line} has more cells than the header",
+                f"Put quotes around a cell that holds {separator!r}",
+            )
+        cells = {name: cell.strip() for name, cell in zip(header, record, strict=False) if cell.strip()}
+        if cells and [_column_name(cell) for cell in record] != header:
+            rows.append(Row(line, {name: _unguard(cell) for name, cell in cells.items() if name in columns}))
+    return rows
+
+
+def as_text(cell: str) -> str:
+    """Guard a cell that a spreadsheet would run as a formula. `read_table` undoes it."""
+    return "'" + cell if re.match(r"'*[=+\-@\t\r]", cell) else cell
+
+
+def _unguard(cell: str) -> str:
+    return cell[1:] if re.match(r"'+[=+\-@\t\r]", cell) else cell
+
+
+def _read_text(path: Path) -> str:
+    try:
+        if path.stat().st_size > MAX_TABLE_BYTES:
+            raise BadInput(path, f"it is larger than {MAX_TABLE_BYTES:,} bytes", "Name the table of scans")
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError:
+        raise BadInput(path, "it is not UTF-8 text", "Save it as 'CSV UTF-8'") from None
+    except OSError as error:
+        raise BadInput(path, f"it cannot be read ({error.strerror})", "Check the path") from error
+
+
+def _find_header(text: str, columns: Collection[str], key: str, path: Path) -> tuple[str, int, list[str]]:
+    candidates = [
+        (separator, number, [_column_name(cell) for cell in record])
+        for number, line in enumerate(text.split("\n")[:_HEADER_WITHIN_LINES], 1)
+        for separator in _SEPARATORS
+        for record in csv.reader([line], delimiter=separator, skipinitialspace=True)
+    ]
+    headers = [candidate for candidate in candidates if key in candidate[2]]
+    if not headers:
+        raise BadInput(
+            path, f"no line names a column '{key}'", f"Start the table with a header: {', '.join(columns)}"
+        )
+    return max(headers, key=lambda header: len(set(header[2]) & set(columns)))
+
+
+def _column_name(cell: str) -> str:
+    """'Weight (kg)' and 'weight_kg' are one column."""
+    return re.sub(r"[\W_]+", "_", cell.casefold()).strip("_")

@@ -1,0 +1,1 @@
+"""Scoring a hold-out, and the gate's verdict on it."""

@@ -1,0 +1,1 @@
+"""Images with their geometry: NIfTI, DICOM, SUV, masks and resampling."""

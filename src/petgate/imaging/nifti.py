@@ -1,0 +1,136 @@
+"""NIfTI files in and out."""
+
+import io
+import math
+import zlib
+from pathlib import Path
+from typing import Any
+
+import nibabel as nib
+import numpy as np
+from nibabel.filebasedimages import ImageFileError
+from nibabel.openers import ImageOpener
+from nibabel.spatialimages import HeaderDataError
+from numpy.typing import NDArray
+
+from petgate import atomic
+from petgate.errors import BadInput
+from petgate.imaging.volume import Provenance, Volume, require_within_limit
+
+SUFFIXES = (".nii", ".nii.gz")
+_MM_PER_UNIT = {1: 1000.0, 3: 0.001}  # metres and microns; anything else is taken as millimetres
+#: A quaternion in float32 loses about this much of a direction; forms that differ by more are at odds.
+_FORM_TOLERANCE = {"rtol": 0.0, "atol": 0.05}
+_CHUNK_BYTES = 1 << 22
+_DESCRIPTION_BYTES = 79
+
+
+def read_nifti(path: Path) -> Volume:
+    """Read one 3D image, in any orientation, with its scaling applied."""
+    try:
+        image = nib.load(path)
+        if not isinstance(image, nib.Nifti1Image):
+            raise ImageFileError("another format")
+        _require_one_volume(image, path)
+        array = _voxels(image, path)
+        affine = _affine(image.header, path)
+    except FileNotFoundError:
+        raise BadInput(path, "no such file", "Check the path") from None
+    except (ImageFileError, HeaderDataError, OSError, EOFError, ValueError, zlib.error) as error:
+        raise BadInput(
+            path,
+            "it is damaged, cut short or not a NIfTI image",
+            "Copy or export it again as .nii or .nii.gz",
+        ) from error
+    description = image.header["descrip"].item().decode("ascii", "replace")
+    return Volume.from_stored(array.reshape(array.shape[:3]), affine, _parse(description), path)
+
+
+def write_nifti(volume: Volume, path: Path) -> None:
+    """Write in the axis order that the volume was read in, under a fresh header in its own data type."""
+    require_nifti_name(path)
+    array, affine = volume.as_stored()
+    image = nib.Nifti1Image(array, affine, dtype=array.dtype)
+    image.set_sform(affine, code="scanner")
+    image.set_qform(affine, code="scanner")
+    if not np.allclose(image.get_qform(), affine, **_FORM_TOLERANCE):
+        image.set_qform(None)  # a quaternion cannot hold a sheared grid
+    image.header.set_xyzt_units("mm")
+    image.header["descrip"] = _describe(volume.provenance).encode("ascii")
+    with atomic.staged(path) as partial:
+        nib.save(image, partial)
+
+
+def require_nifti_name(path: Path) -> None:
+    if not path.name.lower().endswith(SUFFIXES):
+        raise BadInput(path, "this is not the name of a NIfTI file", "End it in .nii.gz or .nii")
+
+
+def _require_one_volume(image: nib.Nifti1Image, path: Path) -> None:
+    require_within_limit(image.shape, path)
+    if len(image.shape) < 3 or min(image.shape) < 1 or math.prod(image.shape[3:]) > 1:
+        raise BadInput(path, f"its shape is {image.shape}, not one 3D volume", "Export one static frame")
+    if image.get_data_dtype().kind not in "iuf":
+        raise BadInput(path, "its voxels are colours or complex numbers", "Export the measured values")
+
+
+def _voxels(image: Any, path: Path) -> NDArray[Any]:
+    # nibabel would allocate what the header claims and stop short of gzip's checksum. Reading in chunks
+    # to the end spends memory only on data that exists, and notices a flipped bit.
+    claimed = image.dataobj.offset + math.prod(image.shape) * image.get_data_dtype().itemsize
+    buffer = io.BytesIO()
+    with ImageOpener(str(path)) as stream:
+        while buffer.tell() <= claimed and (chunk := stream.read(_CHUNK_BYTES)):
+            buffer.write(chunk)
+    if buffer.tell() < claimed:
+        raise EOFError
+    buffer.seek(0)
+    return np.asarray(type(image).from_stream(buffer).dataobj)
+
+
+def _affine(header: Any, path: Path) -> NDArray[np.float64]:
+    forms = [form for form, code in (header.get_sform(coded=True), header.get_qform(coded=True)) if code]
+    if not forms:
+        raise BadInput(
+            path,
+            "it has neither a qform nor an sform, so left and right are unknown",
+            "Convert it again from DICOM, keeping the orientation",
+        )
+    if not np.allclose(forms[0], forms[-1], equal_nan=True, **_FORM_TOLERANCE):
+        raise BadInput(
+            path,
+            "its qform and sform place the image differently",
+            "Keep the right one and set the other's code to 0, or convert it again from DICOM",
+        )
+    scale = _MM_PER_UNIT.get(int(header["xyzt_units"]) & 7, 1.0)
+    return np.diag([scale, scale, scale, 1.0]) @ forms[0]
+
+
+def _describe(provenance: Provenance) -> str:
+    words = [
+        "petgate",
+        "simulated" if provenance.simulated else "",
+        *provenance.notes,
+        {True: "AC", False: "NAC", None: ""}[provenance.corrected],
+        {True: "DCAL", False: "noDCAL", None: ""}[provenance.calibrated],
+        f"tracer={provenance.tracer}" if provenance.tracer else "",
+    ]
+    words = [word for word in words if word]
+    while len(" ".join(words)) > _DESCRIPTION_BYTES:  # half a word would be read back as another word
+        words.pop()
+    return " ".join(words)
+
+
+def _parse(description: str) -> Provenance:
+    first, *words = description.split() or [""]
+    if first != "petgate":
+        return Provenance()
+    tracers = [word for word in words if word.startswith("tracer=")]
+    known = {"simulated", "AC", "NAC", "DCAL", "noDCAL", *tracers}
+    return Provenance(
+        simulated="simulated" in words,
+        corrected=True if "AC" in words else False if "NAC" in words else None,
+        calibrated=True if "DCAL" in words else False if "noDCAL" in words else None,
+        tracer=tracers[0].removeprefix("tracer=") if tracers else None,
+        notes=tuple(word for word in words if word not in known),
+    )

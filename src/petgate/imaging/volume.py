@@ -1,0 +1,126 @@
+"""An image that travels with its geometry and what is known of its origin."""
+
+import math
+import re
+from dataclasses import dataclass, replace
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from nibabel import orientations
+from nibabel.affines import apply_affine
+from numpy.typing import NDArray
+
+from petgate.errors import BadInput
+
+#: Above a total-body PET (440×440×700) and its CT (512×512×2,200).
+MAX_VOXELS = 600_000_000
+#: Scanners and converters round positions by up to 0.1 mm; a real misplacement is far larger.
+GRID_TOLERANCE_MM = 0.2
+#: Outside this range the geometry is in another unit, or is no patient's.
+VOXEL_RANGE_MM = (0.05, 50.0)
+
+RAS = ("R", "A", "S")
+
+
+@dataclass(frozen=True)
+class Provenance:
+    """What an image's own header says about it. None means that it does not say."""
+
+    simulated: bool = False
+    corrected: bool | None = None  # for attenuation
+    calibrated: bool | None = None  # against a dose calibrator
+    tracer: str | None = None  # as `tracer_name` spells it
+    notes: tuple[str, ...] = ()  # single words, such as the model that made the image
+
+
+@dataclass(frozen=True, eq=False)
+class Volume:
+    """A 3D array whose axes run to the patient's right, front and head, as nearly as its grid allows.
+
+    `affine` maps voxel indices to RAS millimetres. `stored_axes` remembers how the source file was laid
+    out, so that a result can be written on exactly the input's grid.
+    """
+
+    array: NDArray[Any]
+    affine: NDArray[np.float64]
+    provenance: Provenance = Provenance()  # noqa: RUF009 (it is frozen)
+    stored_axes: tuple[str, ...] = RAS
+
+    @classmethod
+    def from_stored(
+        cls, array: NDArray[Any], affine: NDArray[np.float64], provenance: Provenance, source: Path
+    ) -> "Volume":
+        """Turn an array in any axis order, with its RAS affine, into the standard order."""
+        spacing_mm = np.linalg.norm(affine[:3, :3], axis=0)
+        low, high = VOXEL_RANGE_MM
+        plausible = np.isfinite(affine).all() and low <= spacing_mm.min() and spacing_mm.max() <= high
+        if not plausible or abs(np.linalg.det(affine[:3, :3] / spacing_mm)) < 0.5:
+            raise BadInput(
+                source,
+                f"its geometry is implausible (voxels of {_times(spacing_mm)} mm, or collapsed axes)",
+                "Export it again with its position and voxel size in millimetres",
+            )
+        layout = orientations.io_orientation(affine)
+        return cls(
+            orientations.apply_orientation(array, layout),
+            affine @ orientations.inv_ornt_aff(layout, array.shape),
+            provenance,
+            orientations.ornt2axcodes(layout),
+        )
+
+    def as_stored(self) -> tuple[NDArray[Any], NDArray[np.float64]]:
+        """The array and affine in the axis order of the source file."""
+        layout = orientations.ornt_transform(
+            orientations.axcodes2ornt(RAS), orientations.axcodes2ornt(self.stored_axes)
+        )
+        return (
+            orientations.apply_orientation(self.array, layout),
+            self.affine @ orientations.inv_ornt_aff(layout, self.array.shape),
+        )
+
+    @property
+    def spacing_mm(self) -> tuple[float, float, float]:
+        x, y, z = np.linalg.norm(self.affine[:3, :3], axis=0)
+        return float(x), float(y), float(z)
+
+    @property
+    def voxel_ml(self) -> float:
+        return abs(float(np.linalg.det(self.affine[:3, :3]))) / 1000
+
+    def with_array(self, array: NDArray[Any]) -> "Volume":
+        return replace(self, array=array)
+
+    def same_grid(self, other: "Volume") -> bool:
+        if self.array.shape != other.array.shape:
+            return False
+        corners = list(product(*((0, size - 1) for size in self.array.shape)))
+        apart = apply_affine(self.affine, corners) - apply_affine(other.affine, corners)
+        return bool(np.abs(apart).max() <= GRID_TOLERANCE_MM)
+
+    def describe_grid(self) -> str:
+        origin = ", ".join(f"{value:.1f}" for value in self.affine[:3, 3])
+        return f"{_times(self.array.shape)} voxels of {_times(self.spacing_mm)} mm from ({origin})"
+
+
+def require_within_limit(shape: tuple[int, ...], source: Path) -> None:
+    """Refuse an image by the size that its header claims, before any memory is spent on it."""
+    if math.prod(int(size) for size in shape) > MAX_VOXELS:
+        raise BadInput(
+            source,
+            f"it claims {_times(shape)} voxels, above the limit of {MAX_VOXELS:,}",
+            "Crop it, or export it again if the header is damaged",
+        )
+
+
+def tracer_name(text: str) -> str | None:
+    """One short spelling for a tracer, so that two headers can be compared."""
+    if re.search(r"fdg|de[sz]?ox[yi]\W*(d\W*)?glu[ck]ose", text, re.IGNORECASE):
+        return "FDG"
+    name = re.sub(r"[^A-Z0-9]", "", text.upper())[:12]
+    return None if name in ("", "NA", "NONE", "UNKNOWN", "OTHER") else name
+
+
+def _times(values: Any) -> str:
+    return "×".join(f"{value:g}" for value in values)

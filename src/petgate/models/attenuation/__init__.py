@@ -1,0 +1,1 @@
+"""Attenuation correction without a CT. Needs only torch, NumPy, SciPy and safetensors."""

@@ -1,0 +1,1 @@
+"""Metrics, SUVpeak and PERCIST, as functions of arrays."""

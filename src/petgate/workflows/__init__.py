@@ -1,0 +1,1 @@
+"""The workspace, and the jobs that its pipeline runs."""
