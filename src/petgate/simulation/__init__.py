@@ -1,0 +1,1 @@
+"""Simulated PET/CT exams: a random anatomy, imaged through a model of the scanner's physics."""

@@ -1,0 +1,99 @@
+"""From activity and CT to one noisy sinogram, and from that to the NAC and AC images."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import ndimage
+
+from petgate.simulation.projector import Floats, Projector, cached_projector
+from petgate.simulation.scanner import Scanner
+
+WATER_MU_PER_MM = 0.0096
+#: Calcium stops X-rays far better than it stops 511 keV photons, so above water the slope is about half.
+_BONE_MU_PER_MM_PER_HU = 5.1e-6
+#: Water-equivalent diameters at which the scatter fraction reaches the two ends of the scanner's range.
+_SLIM_AND_LARGE_MM = (200.0, 380.0)
+_FWHM_PER_SIGMA = math.sqrt(8 * math.log(2))
+
+
+@dataclass(frozen=True)
+class Sinogram:
+    """What was measured and what a correction knows about it, each (view, bin, z) and in SUV times mm."""
+
+    prompts: Floats
+    survival: Floats
+    scatter: Floats
+    randoms: Floats
+
+
+def attenuation_map(ct_hu: Floats) -> Floats:
+    """Linear attenuation at 511 keV, per mm, by the usual bilinear rule."""
+    hu = np.maximum(ct_hu.astype(np.float32), -1000)
+    return WATER_MU_PER_MM * (1 + np.minimum(hu, 0) / 1000) + _BONE_MU_PER_MM_PER_HU * np.maximum(hu, 0)
+
+
+def scatter_fractions(mu_per_mm: Floats, scanner: Scanner) -> Floats:
+    """Each slice's scatter fraction, which rises with the water-equivalent diameter around it."""
+    area_mm2 = mu_per_mm.sum(axis=(0, 1)) / WATER_MU_PER_MM * scanner.pixel_mm**2
+    area_mm2 = _blur(area_mm2, (scanner.scatter_axial_mm,), (scanner.slice_mm,))
+    diameter_mm = 2 * np.sqrt(area_mm2 / np.pi)
+    return np.interp(diameter_mm, _SLIM_AND_LARGE_MM, scanner.scatter_fraction).astype(np.float32)
+
+
+def expected_sinogram(suv: Floats, ct_hu: Floats, scanner: Scanner) -> Sinogram:
+    """The mean of the measurement: attenuated projections plus scatter and randoms."""
+    projector = _projector(scanner)
+    resolution_mm = (scanner.resolution_mm,) * 3
+    mu_per_mm = attenuation_map(ct_hu)
+    survival = projector.survival(_blur(mu_per_mm, resolution_mm, scanner.spacing_mm))
+    trues = survival * projector.project(_blur(suv, resolution_mm, scanner.spacing_mm))
+
+    fraction = scatter_fractions(mu_per_mm, scanner)
+    scatter = _spread(trues * (fraction / (1 - fraction)), scanner)
+    level = (trues + scatter).mean() * scanner.randoms_fraction / (1 - scanner.randoms_fraction)
+    randoms = np.full_like(trues, level)
+    return Sinogram(trues + scatter + randoms, survival, scatter, randoms)
+
+
+def count(expected: Sinogram, kbq_ml_per_suv: float, scanner: Scanner, rng: np.random.Generator) -> Sinogram:
+    """Draw Poisson counts. Their total follows from activity and volume alone, whatever the grid."""
+    ml_per_mm = scanner.pixel_mm * scanner.slice_mm / 1000
+    counts_per_suv_mm = scanner.counts_per_kbq * kbq_ml_per_suv * ml_per_mm / scanner.views
+    prompts = rng.poisson(expected.prompts * counts_per_suv_mm) / counts_per_suv_mm
+    return Sinogram(prompts.astype(np.float32), expected.survival, expected.scatter, expected.randoms)
+
+
+def reconstruct_nac(sinogram: Sinogram, scanner: Scanner) -> Floats:
+    """Corrected for randoms only, as on a clinical scanner; on the AC image's calibration."""
+    image = _projector(scanner).osem(sinogram.prompts, scanner.iterations, background=sinogram.randoms)
+    return _post_filter(image, scanner)
+
+
+def reconstruct_ac(sinogram: Sinogram, scanner: Scanner) -> Floats:
+    """Corrected for attenuation, scatter and randoms."""
+    background = sinogram.scatter + sinogram.randoms
+    image = _projector(scanner).osem(sinogram.prompts, scanner.iterations, sinogram.survival, background)
+    return _post_filter(image, scanner)
+
+
+def _projector(scanner: Scanner) -> Projector:
+    return cached_projector(scanner.matrix, scanner.pixel_mm, scanner.views, scanner.subsets)
+
+
+def _spread(sinogram: Floats, scanner: Scanner) -> Floats:
+    """Smear counts across bins and slices, keeping their total."""
+    offsets_mm = np.subtract.outer(*[np.arange(scanner.matrix) * scanner.pixel_mm] * 2)
+    sigma_mm = max(scanner.scatter_radial_mm / _FWHM_PER_SIGMA, 1e-3)
+    kernel = np.exp(-0.5 * (offsets_mm / sigma_mm) ** 2)
+    radial = (kernel / kernel.sum(axis=0)).astype(np.float32) @ sinogram
+    return _blur(radial, (0, 0, scanner.scatter_axial_mm), (1, 1, scanner.slice_mm))
+
+
+def _post_filter(image: Floats, scanner: Scanner) -> Floats:
+    return _blur(image, (scanner.filter_mm, scanner.filter_mm, scanner.axial_filter_mm), scanner.spacing_mm)
+
+
+def _blur(array: Floats, fwhm_mm: tuple[float, ...], spacing_mm: tuple[float, ...]) -> Floats:
+    sigmas = np.divide(fwhm_mm, spacing_mm) / _FWHM_PER_SIGMA
+    return ndimage.gaussian_filter(array, sigmas, output=np.float32, mode="reflect", truncate=3.0)

@@ -1,0 +1,104 @@
+"""Lungs, heart and great vessels."""
+
+import numpy as np
+
+from petgate.simulation.canvas import AIR_HU, Canvas, Label
+from petgate.simulation.patient import Layout, Patient
+from petgate.simulation.projector import Floats
+from petgate.simulation.shapes import Point, Points, blend
+from petgate.simulation.skeleton import spine_column
+
+BLOOD_HU, BLOOD_SUV = 42.0, 1.6
+#: Lung is tissue with this uptake, thinned by air.
+_LUNG_TISSUE_SUV = 1.75
+_LEFT_DOME_LOWER_MM = 16.0
+#: The left ventricle's long axis, from base to apex: to the left, forward and down.
+_TO_APEX = (-0.68, 0.55, -0.485)
+_MYOCARDIUM_MM = 12.0
+_AORTA: list[Point] = [
+    (8, 30, -440),
+    (10, 24, -388),
+    (-8, 0, -366),
+    (-24, -30, -388),
+    (-22, -30, -480),
+    (-10, -8, -580),
+    (-6, 12, -715),
+]
+_VENA_CAVA: list[Point] = [(26, 18, -345), (28, 14, -450), (22, -2, -570), (18, 10, -720)]
+
+
+def below_diaphragm(points: Points, layout: Layout) -> Floats:
+    """Two domes, the right one the higher, that fall away most steeply at the back."""
+    sag_mm = ((np.abs(points.x) - 52) / 12) ** 2 + ((points.y - 18) / 12.5) ** 2
+    left_mm = _LEFT_DOME_LOWER_MM * np.clip(0.5 - points.x / 60, 0, 1)
+    return 0.8 * (points.z - layout.diaphragm_z + sag_mm + left_mm)
+
+
+def paint_lungs(canvas: Canvas, patient: Patient, cavity: Floats, anatomy: np.random.Generator) -> None:
+    chest = canvas.region((0, 0, -465), (150, 120, 175))
+    inside = np.maximum(cavity[chest.box], -below_diaphragm(chest, patient.layout))
+    canvas.paint(chest, inside, -25, 0.95 * chest.mottle(16, 0.2, anatomy))  # fat, nodes and small vessels
+
+    mediastinum = chest.ellipsoid((-3, 5, -420), (anatomy.uniform(27, 38), 80, 230))
+    mediastinum = blend(mediastinum, _heart(chest, patient.layout) - 3, 20)
+    lungs = np.maximum(inside, -np.minimum(mediastinum, spine_column(chest)))
+    # Lying down, the lung is denser at the back. Vessels thicken towards the hilum.
+    to_hilum_mm = chest.mirrored().ellipsoid((42, -8, -425), (12, 14, 22))
+    vessels = np.maximum(chest.noise(7, anatomy) + 0.3, 0) * 0.26 * np.exp(-np.maximum(to_hilum_mm, 0) / 22)
+    density = (1 + patient.lung_hu / 1000) * (1 - chest.y / 400) * chest.mottle(28, 0.1, anatomy) + vessels
+    density = np.minimum(density, 1)
+    suv = density * _LUNG_TISSUE_SUV * anatomy.uniform(0.85, 1.25)
+    canvas.paint(chest, lungs, 1000 * (density - 1), suv, Label.LUNG)
+
+    right = chest.mirrored()
+    arteries = right.tube([(0, 14, -412), (40, -4, -420), (56, -16, -452)], [13, 10, 4])
+    canvas.paint(chest, arteries, BLOOD_HU, BLOOD_SUV, Label.REST)
+    airway = right.tube([(0, 20, -300), (0, -6, -392), (34, -14, -412)], [8, 8, 5])
+    canvas.paint(chest, airway, AIR_HU, 0, Label.REST, radius_mm=8)
+
+
+def paint_vessels(canvas: Canvas, physiology: np.random.Generator) -> None:
+    suv = BLOOD_SUV * physiology.uniform(0.9, 1.08)
+    middle = canvas.region((0, 0, -535), (45, 50, 205))
+    canvas.paint(middle, middle.tube(_VENA_CAVA, 10), BLOOD_HU, suv, Label.REST)
+    canvas.paint(middle, middle.tube(_AORTA, [16, 16, 14, 13, 13, 11, 9]), BLOOD_HU, suv, Label.REST)
+    neck = canvas.region((0, 10, -275), (45, 25, 105))
+    canvas.paint(neck, neck.mirrored().tube([(18, 18, -365), (32, 8, -280), (34, 8, -180)], 7), BLOOD_HU, suv)
+    groin = canvas.region((0, 20, -885), (85, 35, 180))
+    iliac = groin.mirrored().tube(
+        [(6, 12, -715), (48, 8, -785), (66, 40, -865), (58, 10, -1060)], [9, 8, 8, 6]
+    )
+    canvas.paint(groin, iliac, BLOOD_HU, suv)
+
+
+def paint_heart(canvas: Canvas, layout: Layout, physiology: np.random.Generator) -> None:
+    size = layout.heart_size
+    near = canvas.region(layout.heart, (85 * size, 70 * size, 75 * size))
+    heart = _heart(near, layout)
+    canvas.paint(near, heart, BLOOD_HU, BLOOD_SUV, Label.HEART)
+
+    base, apex = _along_axis(layout, 2), _along_axis(layout, 36)
+    ventricle = near.tube([base, apex], [37 * size, 28 * size])
+    offsets = (near.x - base[0], near.y - base[1], near.z - base[2])
+    towards_apex_mm = sum(offset * step for offset, step in zip(offsets, _TO_APEX, strict=True))
+    wall = np.maximum(np.abs(ventricle + _MYOCARDIUM_MM / 2) - _MYOCARDIUM_MM / 2, -16 - towards_apex_mm)
+    # After a fast the muscle burns fat, sugar or both by turns, so it may be cold, hot or hot in patches.
+    hot_suv = physiology.uniform(1.6, 2.6) if physiology.random() < 0.25 else physiology.uniform(4, 13)
+    active = np.clip(near.noise(26, physiology) + physiology.uniform(0.2, 2.2), 0, 1)
+    canvas.paint(
+        near, wall, 48, 1.4 + (hot_suv - 1.4) * active * near.mottle(15, 0.12, physiology), Label.HEART
+    )
+
+
+def _along_axis(layout: Layout, distance_mm: float) -> Point:
+    x, y, z = layout.heart
+    step = distance_mm * layout.heart_size
+    return (x - 8 + step * _TO_APEX[0], y - 6 + step * _TO_APEX[1], z + 4 + step * _TO_APEX[2])
+
+
+def _heart(points: Points, layout: Layout) -> Floats:
+    size = layout.heart_size
+    x, y, z = layout.heart
+    ventricle = points.tube([_along_axis(layout, 2), _along_axis(layout, 36)], [37 * size, 28 * size])
+    rest = points.ellipsoid((x + 16, y, z + 8), (52 * size, 46 * size, 47 * size), lean=(0.1, -0.25))
+    return blend(ventricle, rest, 12)

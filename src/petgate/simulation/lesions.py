@@ -1,0 +1,139 @@
+"""Tumours: where they lie, and how they grow, shrink, vanish and appear."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from petgate.simulation.abdomen import liver_centre
+from petgate.simulation.canvas import Canvas
+from petgate.simulation.patient import Layout
+from petgate.simulation.shapes import Point
+from petgate.simulation.skeleton import HIP, ILIAC_WING, vertebra_at
+
+#: Each site's share of the lesions, and the largest diameter at which one starts there.
+SITES = {
+    "lung": (0.27, 46.0),
+    "liver": (0.18, 44.0),
+    "bone": (0.17, 30.0),
+    "mediastinum": (0.18, 36.0),
+    "kidney": (0.10, 34.0),
+    "bladder": (0.10, 32.0),
+}
+_SMALLEST_MM, _LARGEST_MM = 10.0, 52.0
+#: The first lesion never shrinks below this, so that even a coarse grid has one to follow.
+_SMALLEST_TARGET_MM = 24.0
+#: Lesions stop growing at this multiple of their first size, which keeps them apart.
+_MOST_GROWTH = 1.45
+_NECROTIC_FROM_MM = 32.0
+
+
+@dataclass(frozen=True)
+class Lesion:
+    site: str
+    centre: Point
+    diameter_mm: float
+    smallest_mm: float
+    suv: float
+    #: Change in the logarithm of the diameter from one visit to the next.
+    growth: float
+    first_visit: int
+    last_visit: float
+    shape_seed: int
+
+    def at(self, visit: int) -> tuple[float, float] | None:
+        """Diameter in mm and SUV, or None while the lesion is absent."""
+        if not self.first_visit <= visit <= self.last_visit:
+            return None
+        change = math.exp(np.clip(self.growth * (visit - self.first_visit), -0.7, math.log(_MOST_GROWTH)))
+        diameter_mm = min(max(self.diameter_mm * change, self.smallest_mm), _LARGEST_MM)
+        return diameter_mm, max(self.suv * change**1.3, 3.0)
+
+
+def draw_lesions(layout: Layout, rng: np.random.Generator) -> list[Lesion]:
+    """Two to seven lesions. The first lasts through every visit."""
+    wanted = rng.integers(2, 8)
+    trend = float(rng.choice([-0.22, 0.0, 0.15]))  # responding, stable or progressing
+    lesions: list[Lesion] = []
+    while len(lesions) < wanted:
+        site = str(rng.choice(list(SITES), p=[share for share, _ in SITES.values()]))
+        smallest_mm = _SMALLEST_MM if lesions else _SMALLEST_TARGET_MM
+        diameter_mm = math.exp(rng.uniform(math.log(smallest_mm + 3), math.log(SITES[site][1])))
+        centre = _place(site, diameter_mm / 2, layout, rng)
+        if any(_too_close(centre, diameter_mm, other) for other in lesions):
+            continue
+        appears = bool(lesions) and rng.random() < (0.35 if trend > 0 else 0.1)
+        vanishes = bool(lesions) and not appears and rng.random() < (0.45 if trend < 0 else 0.1)
+        lesions.append(
+            Lesion(
+                site=site,
+                centre=centre,
+                diameter_mm=diameter_mm,
+                smallest_mm=smallest_mm,
+                suv=float(np.clip(rng.lognormal(math.log(9.5), 0.5), 4.5, 35)),
+                growth=rng.normal(trend, 0.08),
+                first_visit=int(rng.integers(2, 4)) if appears else 1,
+                last_visit=int(rng.integers(1, 3)) if vanishes else math.inf,
+                shape_seed=int(rng.integers(2**63)),
+            )
+        )
+    return lesions
+
+
+def paint_lesions(canvas: Canvas, lesions: list[Lesion], visit: int, physiology: np.random.Generator) -> None:
+    """Lesions are numbered by their place in the list, and the organ mask keeps their host's label."""
+    for number, lesion in enumerate(lesions, start=1):
+        if (state := lesion.at(visit)) is None:
+            continue
+        radius, suv = state[0] / 2, state[1] * physiology.lognormal(0, 0.08)
+        shape = np.random.default_rng(lesion.shape_seed)
+        stretch = shape.uniform(0.8, 1.25, 3)
+        rx, ry, rz = (radius * stretch / stretch.prod() ** (1 / 3)).tolist()
+        near = canvas.region(lesion.centre, (2 * radius,) * 3)
+        lean = (shape.uniform(-0.3, 0.3), shape.uniform(-0.3, 0.3))
+        distance = near.ellipsoid(lesion.centre, (rx, ry, rz), lean)
+        distance += 0.16 * radius * np.clip(near.noise(0.4 * lesion.diameter_mm, shape), -2, 2)
+        distance[canvas.organs[near.box] == 0] = np.inf  # none grows out through the skin
+        uptake = suv * near.mottle(11, 0.22, shape)
+        if shape.random() < 0.5 and 2 * radius > _NECROTIC_FROM_MM:
+            uptake *= 1 - 0.8 * np.clip(-distance / (0.3 * radius) - 1.3, 0, 1)
+        hu = shape.uniform(90, 420) if lesion.site == "bone" else 36.0  # lytic to sclerotic
+        share = canvas.paint(near, distance, hu, uptake, radius_mm=radius)
+        # One smaller than a voxel still marks the voxel that holds most of it.
+        canvas.lesions[near.box][(share > 0) & (share >= min(0.5, share.max()))] = number
+
+
+def _too_close(centre: Point, diameter_mm: float, other: Lesion) -> bool:
+    return math.dist(centre, other.centre) < _MOST_GROWTH * (diameter_mm + other.diameter_mm) / 2 + 12
+
+
+def _place(site: str, radius_mm: float, layout: Layout, rng: np.random.Generator) -> Point:
+    side = float(rng.choice([-1, 1]))
+
+    def around(centre: Point, reach: Point) -> Point:
+        x, y, z = (np.array(centre) + rng.uniform(-1, 1, 3) * reach).tolist()
+        return (x, y, z)
+
+    match site:
+        case "lung":
+            z = rng.uniform(layout.diaphragm_z + 10 + radius_mm, -340 - radius_mm)
+            outermost = float(np.interp(z, (-440, -350), (112, 85))) - radius_mm
+            front = -25 if side < 0 and z < -410 else 25  # the heart is in the way
+            return (side * rng.uniform(58, outermost), rng.uniform(-48, front), z)
+        case "liver":
+            return around(liver_centre(layout), (18, 32, 24))
+        case "bone":
+            if rng.random() < 0.6:
+                return vertebra_at(rng.uniform(-750, -310))
+            x, y, z = ILIAC_WING if rng.random() < 0.7 else HIP
+            return around((side * x, y, z), (4, 6, 10))
+        case "mediastinum":
+            if rng.random() < 0.3:  # a node beside the heart
+                return around((28 * side, -20, layout.heart[2] + 38), (6, 5, 10))
+            return around((14 * side, 5, -382), (14, 20, 32))
+        case "kidney":
+            x, y, z = layout.kidney_right if side > 0 else layout.kidney_left
+            return around((x - 14 * side, y + 22 + radius_mm, z), (10, 4, 28))
+        case _:
+            x, y, z = layout.bladder
+            return around((x + side * (34 + radius_mm), y - 8, z + 18), (5, 12, 12))
