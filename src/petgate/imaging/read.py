@@ -6,6 +6,7 @@ import numpy as np
 
 from petgate.errors import BadInput
 from petgate.imaging.nifti import read_nifti
+from petgate.imaging.units import Units
 from petgate.imaging.volume import Volume
 
 #: Reconstructed labels are whole numbers to this tolerance; anything further off was interpolated.
@@ -13,14 +14,28 @@ _LABEL_TOLERANCE = 0.01
 MAX_LABEL = 65_535
 
 
-def read_pet(path: Path) -> Volume:
-    """A PET image in SUVbw, as float32."""
+def read_pet(path: Path, corrected: bool | None = None) -> Volume:
+    """A PET image in SUVbw, as float32.
+
+    `corrected` only chooses among a folder's several PET series; what was read is in the provenance.
+    """
+    if path.is_dir():
+        from petgate.imaging.dicom.images import read_pet_folder
+
+        return read_pet_folder(path, corrected)
     volume = read_nifti(path)
+    for units in Units:
+        if set(units.notes) & set(volume.provenance.notes):
+            raise BadInput(path, f"it is in {units.name}, not SUVbw", "Convert it again with --units suvbw")
     return volume.with_array(volume.array.astype(np.float32, copy=False))
 
 
 def read_ct(path: Path) -> Volume:
     """A CT image in Hounsfield units."""
+    if path.is_dir():
+        from petgate.imaging.dicom.images import read_ct_folder
+
+        return read_ct_folder(path)
     return read_nifti(path)
 
 

@@ -1,0 +1,85 @@
+"""The voxels of a stack, each slice under its own rescale slope."""
+
+import struct
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from pydicom import Dataset, encaps, uid
+from pydicom.pixels import get_decoder, pixel_array
+
+from petgate.errors import BadInput
+from petgate.imaging.dicom.file import COPY_AGAIN, parsing, read_dataset
+from petgate.imaging.dicom.series import Slice
+from petgate.imaging.dicom.stack import Stack
+
+_JPEG_FRAME_MARKERS = {0xC0, 0xC1, 0xC2, 0xC3, 0xF7}
+
+
+def read_voxels(stack: Stack, factors: NDArray[np.float64] | None = None) -> NDArray[np.float32]:
+    """Rescaled values times each slice's factor, indexed (column, row, slice)."""
+    first = _rescaled(stack.slices[0])  # a header that lies about its size is caught before allocating
+    with parsing(stack.series.source):
+        voxels = np.empty((len(stack.slices), *first.shape), np.float32)
+    for index, piece in enumerate(stack.slices):
+        values = _rescaled(piece) if index else first
+        with np.errstate(over="ignore"):
+            voxels[index] = values if factors is None else values * factors[index]
+        if not np.isfinite(voxels[index]).all():
+            raise BadInput(piece.path, "its rescaled values are not finite", COPY_AGAIN)
+    for index, copy in stack.copies:
+        if not np.array_equal(_rescaled(copy), _rescaled(stack.slices[index])):
+            cause = "another file has its UID and position, but other values"
+            raise BadInput(copy.path, cause, "Keep one version of the series in the folder")
+    return voxels.T
+
+
+def require_decodable(dataset: Dataset, piece: Slice) -> None:
+    """Refuse an unknown compression by name, and a compressed frame larger than the header says."""
+    syntax = dataset.file_meta.TransferSyntaxUID
+    try:
+        available = get_decoder(syntax).is_available
+    except NotImplementedError:
+        available = False
+    if not available:
+        cause = f"its transfer syntax ({syntax.name[:64]!a}) has no decoder"
+        raise BadInput(piece.path, cause, "Export it uncompressed")
+    if syntax.is_compressed and syntax != uid.RLELossless:
+        frames = int(dataset.get("NumberOfFrames") or 1)
+        for frame in encaps.generate_frames(dataset.PixelData, number_of_frames=frames):
+            if _coded_shape(frame, syntax) != (*piece.shape, 1):
+                raise BadInput(piece.path, "its compressed image is not of the size it claims", COPY_AGAIN)
+
+
+def _coded_shape(frame: bytes, syntax: uid.UID) -> tuple[int, int, int]:
+    """Rows, columns and samples by the codestream's own header, which is what a decoder allocates by."""
+    if syntax in uid.JPEG2000TransferSyntaxes:
+        size = frame.index(b"\xff\x4f\xff\x51") + 8
+        columns, rows, left, top, *_, samples = struct.unpack_from(">8IH", frame, size)
+        return rows - top, columns - left, samples
+    at = 2
+    while frame[at + 1] not in _JPEG_FRAME_MARKERS:
+        at += 1 if frame[at + 1] == 0xFF else 2 + int.from_bytes(frame[at + 2 : at + 4])
+    return struct.unpack_from(">HHB", frame, at + 5)
+
+
+def _rescaled(piece: Slice) -> NDArray[np.float64]:
+    with parsing(piece.path):
+        stored = _stored(piece)
+        # Some scanners give an empty slice a slope of 0.
+        if piece.slope is None or piece.intercept is None or (piece.slope <= 0 and stored.any()):
+            raise BadInput(piece.path, "its rescale slope is missing or not positive", COPY_AGAIN)
+        return stored * piece.slope + piece.intercept
+
+
+def _stored(piece: Slice) -> NDArray[Any]:
+    count = piece.shape[0] * piece.shape[1]
+    if piece.plain_pixels and piece.plain_type:
+        offset, length = piece.plain_pixels
+        if length != 2 * count:
+            cause = f"it claims {piece.shape[0]}×{piece.shape[1]} pixels but holds {length // 2:,}"
+            raise BadInput(piece.path, cause, COPY_AGAIN)
+        return np.fromfile(piece.path, piece.plain_type, count, offset=offset).reshape(piece.shape)
+    dataset = read_dataset(piece.path)
+    require_decodable(dataset, piece)
+    return pixel_array(dataset, raw=True).reshape(piece.shape)

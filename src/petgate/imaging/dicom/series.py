@@ -1,0 +1,217 @@
+"""Finding the series among a folder's files."""
+
+import os
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from pydicom import Dataset, uid
+
+from petgate.errors import BadInput
+from petgate.imaging.dicom import tags
+from petgate.imaging.dicom.file import COPY_AGAIN, Opened, open_dicom, parsing
+
+MAX_FILES = 1_000_000
+#: Tags that are read from one slice, and so must be the same in all.
+_SHARED = (
+    *("Units", "SUVType", "DecayCorrection", "CorrectedImage", "PatientWeight", "PatientSize", "PatientSex"),
+    *("SeriesType", "NumberOfFrames"),
+)
+_SHARED_BY_TRACER = (
+    *("RadionuclideTotalDose", "RadionuclideHalfLife"),
+    *("RadiopharmaceuticalStartTime", "RadiopharmaceuticalStartDateTime"),
+)
+_BY_CLASS = {uid.PositronEmissionTomographyImageStorage: "PT", uid.CTImageStorage: "CT"}
+
+
+@dataclass(frozen=True, slots=True)
+class Slice:
+    """What differs from file to file. A whole header for each would not fit a large export in memory."""
+
+    path: Path
+    instance_uid: str
+    shape: tuple[int, int]
+    position_mm: tuple[float, ...]
+    orientation: tuple[float, ...]
+    spacing_mm: tuple[float, ...]  # between rows, between columns
+    slope: float | None
+    intercept: float | None
+    index: int
+    lossy: bool
+    plain_pixels: tuple[int, int] | None
+    plain_type: str | None  # NumPy's name for the pixels, where every stored bit counts
+    cut_short: bool
+    acquired_s: float | None  # time of day
+    frame_reference_ms: float | None
+    frame_duration_ms: float | None
+    decay_factor: float | None
+    philips_suv_factor: float | None
+    philips_activity_factor: float | None
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Series:
+    header: Dataset  # of its first file
+    slices: tuple[Slice, ...]
+    varying: frozenset[str]  # the shared tags that turned out to differ
+    source: Path  # what messages call it
+
+    @property
+    def modality(self) -> str:
+        return tags.code(self.header, "Modality").upper()
+
+    @property
+    def uid(self) -> str:
+        return tags.code(self.header, "SeriesInstanceUID")
+
+    @property
+    def frame_uid(self) -> str:
+        return tags.code(self.header, "FrameOfReferenceUID")
+
+    @property
+    def number(self) -> int | None:
+        number = tags.number(self.header, "SeriesNumber")
+        return None if number is None else int(number)
+
+    @property
+    def is_picture(self) -> bool:
+        """A scout, projection or screenshot, which carries its scanner's modality but is no volume."""
+        kinds = {*tags.codes(self.header, "ImageType"), *tags.codes(self.header, "SeriesType")}
+        captured = tags.code(self.header, "SOPClassUID").startswith(uid.SecondaryCaptureImageStorage)
+        return captured or "Rows" not in self.header or bool(kinds & {"LOCALIZER", "REPROJECTION", "MIP"})
+
+    @property
+    def description(self) -> str:
+        return self.without_identity(tags.text(self.header, "SeriesDescription"))
+
+    def without_identity(self, words: str) -> str:
+        """Text fit to print: the patient's name and ID are starred out, and so are control characters."""
+        parts = [
+            *re.split(r"[\^=,\s]+", tags.text(self.header, "PatientName")),
+            tags.text(self.header, "PatientID"),
+        ]
+        for part in sorted((part for part in parts if len(part) > 1), key=len, reverse=True):
+            pattern = re.escape(part) if len(part) > 3 else rf"(?<![^\W_]){re.escape(part)}(?![^\W_])"
+            words = re.sub(pattern, "***", words, flags=re.IGNORECASE)
+        return "".join(letter if letter.isprintable() else "*" for letter in words)
+
+
+@dataclass(frozen=True)
+class Contents:
+    series: tuple[Series, ...]
+    damaged: tuple[BadInput, ...]  # DICOM files that do not say which series they are of
+    others: tuple[Path, ...]
+
+
+def list_files(folder: Path) -> list[Path]:
+    """The regular files below a folder, in order of name, less hidden ones and archivers' litter."""
+    if folder.is_file():
+        return [folder]
+    files = []
+    for path in _walk(folder):
+        files.append(path)
+        if len(files) > MAX_FILES:
+            raise BadInput(folder, f"it holds more than the limit of {MAX_FILES:,} files", "Take it in parts")
+    return files
+
+
+def _walk(folder: Path) -> Iterator[Path]:
+    def refuse(error: OSError) -> None:
+        raise BadInput(folder, f"it, or a folder in it, cannot be read ({error.strerror})", "Check the path")
+
+    seen = set()
+    for parent, folders, names in os.walk(folder, onerror=refuse, followlinks=True):
+        real = os.path.realpath(parent)
+        folders[:] = [] if real in seen else sorted(f for f in folders if f[0] != "." and f != "__MACOSX")
+        if real not in seen:
+            seen.add(real)
+            paths = (Path(parent, name) for name in sorted(names) if name[0] != ".")
+            yield from (path for path in paths if path.is_file())
+
+
+def find_series(files: Sequence[Path], source: Path, advance: Callable[[], None] = lambda: None) -> Contents:
+    headers: dict[tuple[str, ...], tuple[Dataset, dict[str, str | float]]] = {}
+    slices: dict[tuple[str, ...], list[Slice]] = {}
+    varying: dict[tuple[str, ...], set[str]] = {}
+    damaged, others = [], []
+    for path in files:
+        advance()
+        try:
+            opened = open_dicom(path)
+            with parsing(path):
+                if opened is None or not (key := _series_key(opened.dataset, path)):
+                    others.append(path)
+                    continue
+                shared, piece = _shared_values(opened.dataset), _slice(opened, path)
+                if key not in headers:
+                    _decode_text(opened.dataset)
+        except BadInput as error:
+            damaged.append(error)
+            continue
+        _, first = headers.setdefault(key, (opened.dataset, shared))
+        slices.setdefault(key, []).append(piece)
+        varying.setdefault(key, set()).update(name for name in shared if shared[name] != first[name])
+    series = [Series(headers[key][0], tuple(slices[key]), frozenset(varying[key]), source) for key in headers]
+    return Contents(tuple(series), tuple(damaged), tuple(others))
+
+
+def tracer_item(dataset: Dataset) -> Dataset:
+    return (dataset.get("RadiopharmaceuticalInformationSequence") or [Dataset()])[0]
+
+
+def _series_key(dataset: Dataset, path: Path) -> tuple[str, ...] | None:
+    kind = dataset.file_meta.get("MediaStorageSOPClassUID")
+    if kind == uid.MediaStorageDirectoryStorage:
+        return None
+    if not tags.code(dataset, "SeriesInstanceUID") or (kind in _BY_CLASS and "Rows" not in dataset):
+        raise BadInput(path, "its header is damaged or cut short", COPY_AGAIN)
+    # Some CT scanners file the scout with the slices.
+    scout = str("LOCALIZER" in tags.code(dataset, "ImageType"))
+    names = ("PatientID", "StudyInstanceUID", "SeriesInstanceUID", "Modality", "SOPClassUID")
+    return (*(tags.code(dataset, name) for name in names), scout)
+
+
+def _shared_values(dataset: Dataset) -> dict[str, str | float]:
+    tracer = tracer_item(dataset)
+    written = {name: tags.code(dataset, name) for name in _SHARED}
+    written |= {name: tags.code(tracer, name) for name in _SHARED_BY_TRACER}
+    return {name: tags.to_number(value) or value for name, value in written.items()}
+
+
+def _decode_text(dataset: Dataset) -> None:
+    """pydicom decodes on first use; do that here, where its warnings are muted."""
+    for name in ("PatientName", "PatientID", "IssuerOfPatientID", "SeriesDescription"):
+        dataset.get(name)
+
+
+def _slice(opened: Opened, path: Path) -> Slice:
+    dataset = opened.dataset
+    plain = [tags.unsigned(dataset, name) for name in ("BitsAllocated", "BitsStored", "SamplesPerPixel")]
+    signed = tags.unsigned(dataset, "PixelRepresentation")
+    philips = "RescaleSlope" in dataset and tags.code(dataset, "Units") == "CNTS"
+    factors = [
+        tags.to_number(tags.private(dataset, tag)) if philips else None
+        for tag in (tags.PHILIPS_SUV_FACTOR, tags.PHILIPS_ACTIVITY_FACTOR)
+    ]
+    return Slice(
+        path=path,
+        instance_uid=tags.code(dataset, "SOPInstanceUID"),
+        shape=(tags.unsigned(dataset, "Rows"), tags.unsigned(dataset, "Columns")),
+        position_mm=tags.numbers(dataset, "ImagePositionPatient"),
+        orientation=tags.numbers(dataset, "ImageOrientationPatient"),
+        spacing_mm=tags.numbers(dataset, "PixelSpacing"),
+        slope=tags.number(dataset, "RescaleSlope"),
+        intercept=tags.to_number(tags.code(dataset, "RescaleIntercept") or "0"),
+        index=tags.unsigned(dataset, "ImageIndex"),
+        lossy=tags.code(dataset, "LossyImageCompression") == "01",
+        plain_pixels=opened.plain_pixels,
+        plain_type=("<i2" if signed else "<u2") if plain == [16, 16, 1] else None,
+        cut_short=opened.cut_short,
+        acquired_s=tags.to_clock_s(tags.code(dataset, "AcquisitionTime")),
+        frame_reference_ms=tags.number(dataset, "FrameReferenceTime"),
+        frame_duration_ms=tags.number(dataset, "ActualFrameDuration"),
+        decay_factor=tags.number(dataset, "DecayFactor"),
+        philips_suv_factor=factors[0],
+        philips_activity_factor=factors[1],
+    )

@@ -1,0 +1,117 @@
+"""Header values, straight from their bytes: pydicom's conversion costs more than parsing the file."""
+
+import math
+import re
+import struct
+from dataclasses import dataclass
+from datetime import date
+from functools import cache
+from typing import Any
+
+from pydicom import Dataset
+from pydicom.multival import MultiValue
+from pydicom.tag import BaseTag, Tag
+
+
+@dataclass(frozen=True)
+class PrivateTag:
+    maker: str  # a pattern for the manufacturer's name
+    creator: str
+    group: int
+    element: int
+
+
+GE_SCAN_TIME = PrivateTag(r"GE\b|GEMS", "GEMS_PETD_01", 0x0009, 0x0D)
+GE_INJECTION_TIME = PrivateTag(r"GE\b|GEMS", "GEMS_PETD_01", 0x0009, 0x3B)
+SIEMENS_DECAY_TIME = PrivateTag(r"SIEMENS|CPS|CTI", "SIEMENS MED PT", 0x0071, 0x22)
+PHILIPS_SUV_FACTOR = PrivateTag("PHILIPS", "Philips PET Private Group", 0x7053, 0x00)
+PHILIPS_ACTIVITY_FACTOR = PrivateTag("PHILIPS", "Philips PET Private Group", 0x7053, 0x09)
+
+
+@cache
+def _tag(name: str | int) -> BaseTag:
+    return Tag(name)
+
+
+def _value(dataset: Dataset, name: str | int) -> Any:
+    element = dataset.get_item(_tag(name), keep_deferred=True)
+    return None if element is None else element.value
+
+
+def code(dataset: Dataset, name: str | int) -> str:
+    """An ASCII value (a code, number, time or UID) as it is written; empty if absent."""
+    value = _value(dataset, name)
+    if isinstance(value, bytes):
+        return value.decode("latin-1").strip(" \0")
+    if isinstance(value, MultiValue):
+        return "\\".join(map(str, value))
+    return "" if value is None else str(value)
+
+
+def codes(dataset: Dataset, name: str) -> tuple[str, ...]:
+    return tuple(word.strip().upper() for word in code(dataset, name).split("\\") if word.strip())
+
+
+def text(dataset: Dataset, name: str) -> str:
+    """Free text, in the file's character set."""
+    return str(dataset.get(name) or "").strip()
+
+
+def numbers(dataset: Dataset, name: str) -> tuple[float, ...]:
+    """Decimal or integer strings; what is not a finite number is NaN."""
+    written = code(dataset, name)
+    return tuple(_float(part) for part in written.split("\\")) if written else ()
+
+
+def number(dataset: Dataset, name: str) -> float | None:
+    return to_number(code(dataset, name))
+
+
+def to_number(written: str) -> float | None:
+    value = _float(written)
+    return None if math.isnan(value) else value
+
+
+def unsigned(dataset: Dataset, name: str) -> int:
+    """A 16-bit binary value; 0 if absent."""
+    value = _value(dataset, name)
+    if isinstance(value, bytes) and value:
+        return struct.unpack(">H" if dataset.original_encoding[1] is False else "<H", value[:2])[0]
+    return int(value or 0)
+
+
+def made_by(dataset: Dataset, tag: PrivateTag) -> bool:
+    return bool(re.match(tag.maker, code(dataset, "Manufacturer").upper()))
+
+
+def private(dataset: Dataset, tag: PrivateTag) -> str:
+    """A vendor's value, from the block that its creator reserves; anonymisers often drop the creator."""
+    creators = [code(dataset, tag.group << 16 | block) for block in range(0x10, 0x14)]
+    if tag.creator in creators:
+        block = 0x10 + creators.index(tag.creator)
+    elif not creators[0] and made_by(dataset, tag):
+        block = 0x10
+    else:
+        return ""
+    return code(dataset, tag.group << 16 | block << 8 | tag.element)
+
+
+def to_clock_s(written: str) -> float | None:
+    """Seconds since midnight of a TM value. An hour without its minutes is too coarse to decay by."""
+    match = re.fullmatch(r"([01]\d|2[0-3]):?([0-5]\d)(?::?([0-6]\d(?:\.\d*)?))?(?:[+-]\d{4})?", written)
+    return int(match[1]) * 3600 + int(match[2]) * 60 + float(match[3] or 0) if match else None
+
+
+def to_date(written: str) -> date | None:
+    try:
+        return date.fromisoformat(written.replace(".", "")[:8])
+    except ValueError:
+        return None
+
+
+def _float(written: str) -> float:
+    try:
+        value = float(written)
+    except ValueError:
+        return math.nan
+    return value if math.isfinite(value) else math.nan

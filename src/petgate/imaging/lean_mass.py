@@ -1,0 +1,38 @@
+"""Lean body mass, and the other measures of a body that SUVs are normalised by."""
+
+from enum import StrEnum
+
+
+class Formula(StrEnum):
+    JANMAHASATIAN = "janmahasatian"
+    JAMES = "james"
+    JAMES_120 = "james120"  # DICOM's plain "LBM": James with 120 for 128 in men
+
+
+def lean_body_mass_kg(
+    sex: str, weight_kg: float, height_cm: float, formula: Formula | str = Formula.JANMAHASATIAN
+) -> float:
+    """`sex` is "M" or "F". Janmahasatian is the default because James falls with weight in obese patients."""
+    male = _is_male(sex)
+    if Formula(formula) is Formula.JANMAHASATIAN:
+        bmi = weight_kg / (height_cm / 100) ** 2
+        return 9270 * weight_kg / (6680 + 216 * bmi if male else 8780 + 244 * bmi)
+    squared = (weight_kg / height_cm) ** 2
+    if male:
+        return 1.10 * weight_kg - (128 if formula == Formula.JAMES else 120) * squared
+    return 1.07 * weight_kg - 148 * squared
+
+
+def ideal_body_weight_kg(sex: str, height_cm: float) -> float:
+    return 48.0 + 1.06 * (height_cm - 152) if _is_male(sex) else 45.5 + 0.91 * (height_cm - 152)
+
+
+def body_surface_area_cm2(weight_kg: float, height_cm: float) -> float:
+    """By Du Bois and Du Bois."""
+    return 71.84 * weight_kg**0.425 * height_cm**0.725
+
+
+def _is_male(sex: str) -> bool:
+    if sex not in ("M", "F"):
+        raise ValueError(f"the formula is defined for the sexes M and F, not {sex!r}")
+    return sex == "M"
