@@ -30,7 +30,7 @@ RANGES = {
     "dose_mbq": (3, 3_000),
     "uptake_min": (0, 20_000),
 }
-_WORDS = {
+_WORDS: dict[str, dict[str, str | None]] = {
     "split": {"train": "train", "training": "train", "validation": "validation", "holdout": "holdout"},
     "sex": {"m": "M", "male": "M", "f": "F", "female": "F", "o": None, "other": None, "unknown": None},
 }
@@ -106,18 +106,20 @@ def parse_cohort(path: Path) -> tuple[Cohort, list[Problem]]:
     spelling: dict[str, str] = {}
     seen: dict[tuple[str, str], int] = {}
     rows = read_table(path, COLUMNS, key="patient")
+    has_splits = any("split" in row.cells for row in rows)
     for row in rows:
         values = _parse_row(row, path, problems)
         if "patient" not in values:
             problems.append(Problem(row.line, path, "there is no patient", "Fill it in, or delete the row"))
             continue
         identity = Scan(values["patient"]).identity
-        scan = Scan(**values | {"patient": spelling.setdefault(identity, values["patient"])}, line=row.line)
+        values["patient"] = spelling.setdefault(identity, values["patient"])
+        scan = Scan(**values, line=row.line)
         first = seen.setdefault((identity, scan.visit.casefold()), row.line)
         if first != row.line:
             cause = f"it has the same patient and visit as line {first}"
             problems.append(Problem(row.line, path, cause, "Give each scan of a patient its own visit"))
-        if "split" not in row.cells and any(other.cells.get("split") for other in rows):
+        if "split" not in row.cells and has_splits:
             problems.append(Problem(row.line, path, "there is no split", f"Write {' or '.join(SPLITS)}"))
         scans.append(scan)
     return Cohort(path, tuple(scans)), problems

@@ -20,7 +20,7 @@ from petgate.imaging.volume import Provenance, Volume, require_within_limit
 SUFFIXES = (".nii", ".nii.gz")
 _MM_PER_UNIT = {1: 1000.0, 3: 0.001}  # metres and microns; anything else is taken as millimetres
 #: A quaternion in float32 loses about this much of a direction; forms that differ by more are at odds.
-_FORM_TOLERANCE = {"rtol": 0.0, "atol": 0.05}
+_FORM_TOLERANCE_MM = 0.05
 _CHUNK_BYTES = 1 << 22
 _DESCRIPTION_BYTES = 79
 
@@ -53,7 +53,7 @@ def write_nifti(volume: Volume, path: Path) -> None:
     image = nib.Nifti1Image(array, affine, dtype=array.dtype)
     image.set_sform(affine, code="scanner")
     image.set_qform(affine, code="scanner")
-    if not np.allclose(image.get_qform(), affine, **_FORM_TOLERANCE):
+    if not np.allclose(image.get_qform(), affine, rtol=0, atol=_FORM_TOLERANCE_MM):
         image.set_qform(None)  # a quaternion cannot hold a sheared grid
     image.header.set_xyzt_units("mm")
     image.header["descrip"] = _describe(volume.provenance).encode("ascii")
@@ -96,7 +96,7 @@ def _affine(header: Any, path: Path) -> NDArray[np.float64]:
             "it has neither a qform nor an sform, so left and right are unknown",
             "Convert it again from DICOM, keeping the orientation",
         )
-    if not np.allclose(forms[0], forms[-1], equal_nan=True, **_FORM_TOLERANCE):
+    if not np.allclose(forms[0], forms[-1], equal_nan=True, rtol=0, atol=_FORM_TOLERANCE_MM):
         raise BadInput(
             path,
             "its qform and sform place the image differently",

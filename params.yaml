@@ -1,0 +1,8 @@
+# How large the job is: a file of pipelines/.
+profile: demo
+# Seeds training, and the cohort that `petgate simulate` makes.
+seed: 0
+# What `dvc repro` trains: files of models/.
+models: [cyclegan, unet, gan]
+# What the gate demands: a file of evaluation/.
+policy: default

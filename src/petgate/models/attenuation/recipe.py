@@ -1,0 +1,44 @@
+"""Everything that decides how a network is built, trained and applied."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal
+
+BUILT_IN_NETWORKS = ("unet", "residual")
+#: The built-in networks halve a patch up to three times.
+PATCH_MULTIPLE = 8
+
+
+@dataclass(frozen=True)
+class Recipe:
+    __pydantic_config__: ClassVar[Any] = {"extra": "forbid", "allow_inf_nan": False}
+
+    network: str  # a built-in name, or a Python file beside the recipe
+    objective: Literal["supervised", "adversarial", "cycle"]
+    patch: tuple[int, int, int]  # voxels, in training and in inference
+    overlap: tuple[int, int, int]  # voxels that neighbouring patches share in inference
+    batch: int
+    iterations: int
+    learning_rate: float
+    width: int  # channels of the first layer
+    schedule: Literal["constant", "cosine"] = "constant"
+    dropout: float = 0.0
+    adversarial_weight: float = 1.0
+    gradient_weight: float = 10.0
+    checkpoint_every: int = 500  # iterations; the curves gain a point at the same moments
+
+    def __post_init__(self) -> None:
+        if self.network not in BUILT_IN_NETWORKS and not self.has_own_network:
+            raise ValueError(f"network must be {', '.join(BUILT_IN_NETWORKS)} or a .py file")
+        for name in ("batch", "iterations", "learning_rate", "width", "checkpoint_every"):
+            if getattr(self, name) <= 0:
+                raise ValueError(f"{name} must be above 0")
+        if any(size <= 0 or size % PATCH_MULTIPLE for size in self.patch):
+            raise ValueError(f"each side of patch must be a multiple of {PATCH_MULTIPLE}")
+        if any(not 0 <= shared < size for shared, size in zip(self.overlap, self.patch, strict=True)):
+            raise ValueError("overlap must be from 0 to less than patch")
+        if not 0 <= self.dropout < 1 or min(self.adversarial_weight, self.gradient_weight) < 0:
+            raise ValueError("dropout must be from 0 to under 1, and no weight may be negative")
+
+    @property
+    def has_own_network(self) -> bool:
+        return self.network.endswith(".py")
