@@ -21,10 +21,11 @@ _TRUNK: Profile = (
     (-500, 152, 107, -106),
     (-430, 158, 102, -108),
     (-360, 156, 82, -103),
-    (-315, 132, 56, -92),
-    (-290, 85, 45, -80),
-    (-265, 56, 42, -68),
-    (-150, 52, 48, -62),
+    (-315, 146, 58, -96),
+    (-290, 122, 48, -90),
+    (-268, 80, 44, -80),
+    (-245, 58, 46, -70),
+    (-150, 56, 52, -66),
 )
 #: The space inside the ribs, the abdominal wall and the pelvis.
 _CAVITY: Profile = (
@@ -78,16 +79,16 @@ class Habitus:
         if self.arms_up:
             return [(152, -15, -335), (168, 35 + raised_mm, -45), (30, 25, 130)]
         aside = 0.4 * self.fat_mm
-        return [(165, -15, -345), (182 + aside, raised_mm - 15, -650), (150 + aside, 75 + self.fat_mm, -880)]
+        return [(162, -15, -345), (178 + aside, raised_mm - 15, -650), (150 + aside, 75 + self.fat_mm, -880)]
 
     def outline(self, points: Points, raised_mm: float = 0.0) -> tuple[Floats, Floats]:
         """Distances to the skin and to the muscle under the fat."""
         right = points.mirrored()
         girth = self.limb_girth
-        legs = right.tube([(82, -12, -885), (88, 0, -1260), (85, -25, -1720)], [76 * girth, 52 * girth, 32])
-        arms = right.tube(self.arm(raised_mm), [50 * girth, 35 * girth, 25])
+        legs = right.tube([(86, -12, -885), (100, 0, -1260), (85, -25, -1720)], [76 * girth, 52 * girth, 32])
+        arms = right.tube(self.arm(raised_mm), [52 * girth, 35 * girth, 25])
         head = blend(
-            points.ellipsoid((0, 5, -92), (73, 94, 88)), points.ellipsoid((0, 40, -160), (56, 58, 68)), 15
+            points.ellipsoid((0, 5, -92), (73, 94, 88)), points.ellipsoid((0, 40, -162), (60, 62, 70)), 15
         )
         trunk = blend(points.column(self._with_belly(_TRUNK)), legs, 12)
         fat_mm = self.fat_mm * points.by_height(_FAT_HEIGHTS, _FAT_PATTERN[self.sex])

@@ -27,7 +27,7 @@ def paint_head(
     right = head.mirrored()
     for centre, radii, suv in _GLANDS.values():
         canvas.paint(head, right.ellipsoid(centre, radii), 40, suv * physiology.lognormal(0, 0.3))
-    canvas.paint(head, right.tube([(48, 18, -160), (43, 30, -200), (8, 80, -212)], 7), 750, 0.7)  # the jaw
+    canvas.paint(head, right.tube([(48, 18, -160), (40, 32, -196), (8, 72, -206)], 7), 750, 0.7)  # the jaw
     canvas.paint(head, right.tube([(0, 36, -160), (0, 24, -240), (0, 20, -310)], 7), AIR_HU, 0, radius_mm=7)
     canvas.paint(head, right.ellipsoid((18, 66, -148), (14, 17, 15)), -850, 0.2)  # the sinuses
 

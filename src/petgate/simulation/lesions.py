@@ -22,7 +22,7 @@ SITES = {
 }
 _SMALLEST_MM, _LARGEST_MM = 10.0, 52.0
 #: The first lesion never shrinks below this, so that even a coarse grid has one to follow.
-_SMALLEST_TARGET_MM = 24.0
+_SMALLEST_TARGET_MM = 25.0
 #: Lesions stop growing at this multiple of their first size, which keeps them apart.
 _MOST_GROWTH = 1.45
 _NECROTIC_FROM_MM = 32.0
@@ -99,8 +99,9 @@ def paint_lesions(canvas: Canvas, lesions: list[Lesion], visit: int, physiology:
             uptake *= 1 - 0.8 * np.clip(-distance / (0.3 * radius) - 1.3, 0, 1)
         hu = shape.uniform(90, 420) if lesion.site == "bone" else 36.0  # lytic to sclerotic
         share = canvas.paint(near, distance, hu, uptake, radius_mm=radius)
-        # One smaller than a voxel still marks the voxel that holds most of it.
-        canvas.lesions[near.box][(share > 0) & (share >= min(0.5, share.max()))] = number
+        # The mask takes the fullest voxels up to the lesion's volume: a threshold would lose small ones.
+        voxels = max(round(float(share.sum())), 2 if lesion.smallest_mm == _SMALLEST_TARGET_MM else 1)
+        canvas.lesions[near.box][distance <= np.sort(distance, axis=None)[voxels - 1]] = number
 
 
 def _too_close(centre: Point, diameter_mm: float, other: Lesion) -> bool:
@@ -133,7 +134,7 @@ def _place(site: str, radius_mm: float, layout: Layout, rng: np.random.Generator
             return around((14 * side, 5, -382), (14, 20, 32))
         case "kidney":
             x, y, z = layout.kidney_right if side > 0 else layout.kidney_left
-            return around((x - 14 * side, y + 22 + radius_mm, z), (10, 4, 28))
+            return around((x - 14 * side, y + 20 + radius_mm, z - 22), (10, 4, 20))
         case _:
             x, y, z = layout.bladder
             return around((x + side * (34 + radius_mm), y - 8, z + 18), (5, 12, 12))

@@ -15,14 +15,14 @@ REFERENCE_LIVER_SUV = 2.2
 _F18_HALF_LIFE_MIN = 109.77
 
 _MEAN_HEIGHT_CM = {"M": 176.0, "F": 163.0}
-_FRAME = {"M": 1.0, "F": 0.92}
-_MEDIAN_FAT_MM = {"M": 15.0, "F": 19.0}
-_ARMS_DOWN_SHARE = 0.4
+_FRAME = {"M": 1.03, "F": 0.94}
+_MEDIAN_FAT_MM = {"M": 19.0, "F": 24.0}
+_ARMS_DOWN_SHARE = 0.55
 _HEAD_IN_VIEW_SHARE = 0.5
 
 
 class Stream(IntEnum):
-    """Independent random streams, so that changing one part of the simulator leaves the others' draws alone."""
+    """Independent random streams, so that a change to one part leaves the others' draws alone."""
 
     PATIENT = 0
     LESIONS = 1
@@ -88,7 +88,7 @@ def draw_patient(patient_seed: tuple[int, ...]) -> Patient:
         habitus=habitus,
         layout=_draw_layout(rng),
         weight_kg=round(weight_kg, 1),
-        lung_hu=rng.uniform(-830, -700),
+        lung_hu=rng.uniform(-860, -720),
         liver_suv=float(np.clip(liver_suv, 1.85, 2.85)),
         has_brown_fat=rng.random() < 0.3,
         scan_range=(rng.uniform(-1030, -945), top),
@@ -116,13 +116,13 @@ def _draw_habitus(rng: np.random.Generator) -> Habitus:
     sex = "M" if rng.random() < 0.5 else "F"
     stature = float(np.clip(rng.normal(1, 0.04), 0.9, 1.1))
     frame = _FRAME[sex] * stature**0.6 * rng.uniform(0.94, 1.06)
-    fat_mm = float(np.clip(_MEDIAN_FAT_MM[sex] * rng.lognormal(0, 0.5), 5, 42))
+    fat_mm = float(np.clip(_MEDIAN_FAT_MM[sex] * rng.lognormal(0, 0.5), 5, 48))
     return Habitus(
         sex=sex,
         height_cm=round(_MEAN_HEIGHT_CM[sex] * stature, 1),
         breadth=frame * rng.uniform(0.97, 1.04),
         depth=frame * rng.uniform(0.93, 1.1),
-        limb_girth=rng.uniform(0.88, 1.06),
+        limb_girth=rng.uniform(0.92, 1.1),
         fat_mm=fat_mm,
         belly_mm=fat_mm * rng.uniform(0.2, 1.4 if sex == "M" else 0.8) - 6,
         breast_mm=rng.uniform(25, 45) + 0.5 * fat_mm if sex == "F" else 0.0,
@@ -131,7 +131,7 @@ def _draw_habitus(rng: np.random.Generator) -> Habitus:
 
 
 def _fit_in_bore(habitus: Habitus) -> tuple[Habitus, float]:
-    """The habitus and its weight. A patient too wide for the field of view lifts their arms, or is slimmed."""
+    """The habitus and its weight. One too wide for the field of view lifts the arms, or is narrowed."""
     weight_kg, reach_mm = habitus.survey()
     if reach_mm <= MAX_REACH_MM:
         return habitus, weight_kg

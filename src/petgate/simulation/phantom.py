@@ -8,13 +8,15 @@ from petgate.simulation.chest import paint_heart, paint_lungs, paint_vessels
 from petgate.simulation.head import paint_head
 from petgate.simulation.lesions import draw_lesions, paint_lesions
 from petgate.simulation.patient import MAX_REACH_MM, REFERENCE_LIVER_SUV, Patient, Stream, generator
+from petgate.simulation.projector import Floats
 from petgate.simulation.scanner import Scanner
 from petgate.simulation.shapes import Points
 from petgate.simulation.skeleton import paint_skeleton
 
 #: The patient's own deformation, and each visit's, as (feature size, largest shift on an axis) in mm.
-_PATIENT_WARPS = ((170.0, 9.0), (60.0, 4.0))
+_PATIENT_WARPS = ((170.0, 11.0), (65.0, 5.0))
 _VISIT_WARP = (200.0, 3.0)
+_WARP_FADE_MM = 55.0
 _OFF_CENTRE_MM = (6.0, 10.0, 12.0)
 _LARGEST_ROLL_RAD = 0.05
 #: Holds the widest body, deformed and off centre.
@@ -22,6 +24,7 @@ SMALLEST_FIELD_OF_VIEW_MM = 2 * (MAX_REACH_MM + 20)
 
 _SKIN_MM = 2.5
 _BED_HALF_WIDTH_MM = 205.0
+_SHELL_DENSITY = 1.1
 
 
 def build_phantom(
@@ -75,14 +78,21 @@ def _position(
     roll = physiology.uniform(-1, 1) * _LARGEST_ROLL_RAD
     across, ahead = x[:, None, None], y[None, :, None]
     warps = [(*warp, anatomy) for warp in _PATIENT_WARPS] + [(*_VISIT_WARP, physiology)]
-    positions = []
-    for position in (across + roll * ahead, ahead - roll * across, z[None, None, :]):
-        for feature_mm, largest_mm, rng in warps:
-            position = position + largest_mm * np.tanh(0.7 * random_field((x, y, z), feature_mm, rng))
-        positions.append(position)
-    return Canvas(
-        Points(*positions), (x, y, z), float(np.prod(np.divide(scanner.spacing_mm, scale)) ** (1 / 3))
+    # Sideways deformation fades near the rim, or it would push a wide body out of the field of view.
+    to_rim_mm = SMALLEST_FIELD_OF_VIEW_MM / 2 - np.hypot(across * scale[0], ahead * scale[1])
+    freedom = np.clip(to_rim_mm / _WARP_FADE_MM, 0, 1)
+
+    def warp() -> Floats:
+        shifts = [
+            mm * np.tanh(0.7 * random_field((x, y, z), feature_mm, rng)) for feature_mm, mm, rng in warps
+        ]
+        return sum(shifts[1:], shifts[0])
+
+    points = Points(
+        across + roll * ahead + freedom * warp(), ahead - roll * across + freedom * warp(), z + warp()
     )
+    voxel_mm = float(np.prod(np.divide(scanner.spacing_mm, scale)) ** (1 / 3))
+    return Canvas(points, (x, y, z), voxel_mm)
 
 
 def _paint_flesh(
@@ -98,26 +108,28 @@ def _paint_flesh(
     canvas.paint(body, skin + _SKIN_MM, -105, anatomy.uniform(0.22, 0.36) * body.mottle(20, 0.15, anatomy))
     # Sheets of fat part the muscles, and some muscles have been working.
     sheets = np.exp(-((body.noise(38, anatomy) / 0.28) ** 2)) * anatomy.uniform(0.35, 0.8)
-    suv = anatomy.uniform(0.58, 0.8) * physiology.uniform(0.9, 1.1) * body.mottle(42, 0.2, physiology)
+    suv = anatomy.uniform(0.62, 0.92) * physiology.uniform(0.9, 1.1) * body.mottle(42, 0.22, physiology)
+    suv *= body.mottle(12, 0.15, anatomy)
     canvas.paint(body, muscle, 50 - 140 * sheets, suv * (1 - 0.5 * sheets))
 
 
 def _paint_bed(canvas: Canvas, scanner: Scanner, anatomy: np.random.Generator) -> None:
-    """A foam mattress in a curved carbon-fibre shell, brought up to the patient's back."""
-    centres_mm = (np.arange(scanner.matrix) - (scanner.matrix - 1) / 2) * scanner.pixel_mm
+    """A foam mattress on a curved, foam-filled carbon-fibre shell, brought up to the patient's back."""
+    mattress_mm, shell_mm = anatomy.uniform(15, 28), anatomy.uniform(1.5, 4.0)
+    sag_mm, foam_density = anatomy.uniform(5, 35), anatomy.uniform(0.04, 0.12)
+    centres_mm = (np.arange(scanner.matrix, dtype=np.float32) - (scanner.matrix - 1) / 2) * scanner.pixel_mm
     x, y = np.meshgrid(centres_mm, centres_mm, indexing="ij")
-    y = y - anatomy.uniform(10, 35) * (x / _BED_HALF_WIDTH_MM) ** 2
-    under_mm = y[canvas.organs.any(axis=2)].min() - y
-    thickness_mm = anatomy.uniform(35, 55) * np.sqrt(np.maximum(1 - (x / _BED_HALF_WIDTH_MM) ** 4, 0))
+    outward = np.minimum((x / _BED_HALF_WIDTH_MM) ** 2, 1)
+    thickness_mm = anatomy.uniform(35, 55) * np.sqrt(1 - outward**2)
+    level_mm = y - sag_mm * outward
+    sunk_mm = 0.5 * mattress_mm
+    depth_mm = level_mm[canvas.organs.any(axis=2)].min() + sunk_mm - level_mm
 
-    def layer(top_mm: float | np.ndarray, depth_mm: float | np.ndarray) -> np.ndarray:
-        lower, upper = (
-            np.clip((edge - under_mm) / scanner.pixel_mm + 0.5, 0, 1) for edge in (top_mm + depth_mm, top_mm)
-        )
-        return lower - upper
+    def above(edge_mm: float | Floats) -> Floats:
+        return np.clip((edge_mm - depth_mm) / scanner.pixel_mm + 0.5, 0, 1)
 
-    mattress_mm, shell_mm = anatomy.uniform(12, 25), anatomy.uniform(1.5, 2.8)
-    shells = layer(mattress_mm, shell_mm) + layer(mattress_mm + thickness_mm, shell_mm)
-    density = (0.06 * layer(0.0, mattress_mm + thickness_mm) + 1.1 * shells) * (thickness_mm > 0)
-    density *= np.hypot(*np.meshgrid(centres_mm, centres_mm)) <= centres_mm[-1]
-    canvas.hu += (-AIR_HU * density).astype(np.float32)[:, :, None] * (canvas.organs == 0)
+    density = foam_density * (above(mattress_mm + thickness_mm) - above(0))
+    for top_mm in (mattress_mm, mattress_mm + thickness_mm):
+        density += _SHELL_DENSITY * (above(top_mm + shell_mm) - above(top_mm))
+    density *= (outward < 1) & (np.hypot(x, y) <= centres_mm[-1])
+    canvas.hu += -AIR_HU * density[:, :, None] * (canvas.organs == 0)

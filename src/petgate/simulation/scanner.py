@@ -16,10 +16,10 @@ class Scanner:
     slice_mm: float
     resolution_mm: float = 5.5
     #: Unscattered counts that 1 kBq would give over the whole acquisition if nothing attenuated them.
-    counts_per_kbq: float = 4000.0
+    counts_per_kbq: float = 2300.0
     #: Scatter's share of scattered plus unscattered counts, in a slim and in a large cross-section.
     scatter_fraction: tuple[float, float] = (0.15, 0.35)
-    scatter_radial_mm: float = 200.0
+    scatter_radial_mm: float = 220.0
     scatter_axial_mm: float = 40.0
     #: Random coincidences, as a share of all counts.
     randoms_fraction: float = 0.15

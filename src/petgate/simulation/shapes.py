@@ -1,4 +1,4 @@
-"""Shapes as signed distances in mm: negative inside. A minimum joins two shapes; a maximum intersects them."""
+"""Shapes as signed distances in mm: negative inside. A minimum joins shapes; a maximum intersects them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -71,7 +71,9 @@ def _vertebrae(points: Points) -> tuple[Floats, Floats]:
 def _rib_cage(points: Points, cavity: Floats) -> Floats:
     wall = np.abs(cavity - 5) - 3.5
     sloping_z = points.z + 0.4 * points.y  # ribs run down as they come forward
-    ribs = np.maximum(np.maximum(wall, bands(sloping_z, _RIB_SPACING_MM, _RIB_WIDTH_MM)), -615 - points.z)
+    ribs = np.maximum(
+        np.maximum(wall, bands(sloping_z, _RIB_SPACING_MM, _RIB_WIDTH_MM)), points.slab(-615, -310)
+    )
     # In front they end in cartilage, further from the midline the lower they are.
     cartilage = np.maximum(np.abs(points.x) - 55 - 0.5 * np.maximum(-490 - points.z, 0), -points.y)
     sternum = np.maximum(np.maximum(np.abs(cavity - 6) - 6, np.abs(points.x) - 15), -points.y)
@@ -96,5 +98,5 @@ def _pelvis(right: Points) -> Floats:
 
 def _femur(right: Points) -> Floats:
     return right.tube(
-        [HIP, (104, -5, -868), (120, -10, -885), (106, -4, -950), (88, 0, -1260)], [24, 16, 21, 15, 14]
+        [HIP, (104, -5, -868), (120, -10, -885), (110, -4, -950), (100, 0, -1260)], [24, 16, 21, 15, 14]
     )

@@ -1,0 +1,101 @@
+"""How close the simulator comes to a real exam, and what a simulated scan costs.
+
+python benchmarks/realism.py exam FOLDER    FOLDER holds the DICOM series PET_NAC, PET_AC and CT
+python benchmarks/realism.py grid demo      one of smoke, demo and paper
+"""
+
+import argparse
+import resource
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from scipy import ndimage
+
+from petgate.imaging.ct import body_mask
+from petgate.imaging.labels import Organ
+from petgate.imaging.read import read_ct, read_pet
+from petgate.imaging.resample import resample
+from petgate.simulation.acquisition import (
+    attenuation_map,
+    expected_sinogram,
+    reconstruct_nac,
+    scatter_fractions,
+)
+from petgate.simulation.exam import Exam, simulate_exam
+from petgate.simulation.scanner import Scanner
+
+GRIDS = {"smoke": Scanner(48, 11.0, 12.0), "demo": Scanner(96, 5.5, 6.5), "paper": Scanner(192, 3.65, 3.27)}
+#: Keeps the liver's edge, and the spill from lesions, out of its noise.
+LIVER_MARGIN_MM = 11.0
+
+
+def compare_with_exam(folder: Path) -> None:
+    nac, ac = read_pet(folder / "PET_NAC"), read_pet(folder / "PET_AC")
+    ct = resample(read_ct(folder / "CT"), onto=ac, outside=-1000.0)
+    body = body_mask(ct)
+    default = Scanner(ac.array.shape[0], ac.spacing_mm[0], ac.spacing_mm[2])
+    # The real AC already carries its scanner's blur and filter.
+    sharp = replace(default, resolution_mm=0, filter_mm=0, axial_filter_mm=0)
+    scanners = {
+        "default scatter": sharp,
+        "15% scatter": replace(sharp, scatter_fraction=(0.15, 0.15)),
+        "35% scatter": replace(sharp, scatter_fraction=(0.35, 0.35)),
+        "blurred a second time": default,
+    }
+    images = {
+        name: reconstruct_nac(expected_sinogram(ac.array, ct.array, s), s) for name, s in scanners.items()
+    }
+    print(f"Default scatter here: {scatter_fractions(attenuation_map(ct.array), default).mean():.0%}")
+    print(f"{'Against the real NAC, in the body':36}correlation  sum")
+    for name, image in (images | {"the real AC itself": ac.array}).items():
+        correlation = np.corrcoef(image[body], nac.array[body])[0, 1]
+        print(f"{name:36}{correlation:11.3f}  {image[body].sum() / nac.array[body].sum():.3f}")
+
+
+def describe(exam: Exam) -> dict[str, float]:
+    body = exam.organs > 0
+    width = [2 * round(LIVER_MARGIN_MM / mm) + 1 for mm in exam.spacing_mm]
+    liver = exam.ac[ndimage.minimum_filter((exam.organs == Organ.LIVER) & (exam.lesions == 0), width)]
+    return {
+        "slices": exam.ac.shape[2],
+        "weight_kg": exam.weight_kg,
+        "liver SUVbw": liver.mean(),
+        "liver CoV": liver.std() / liver.mean(),
+        "NAC/AC correlation": np.corrcoef(exam.nac[body], exam.ac[body])[0, 1],
+        "NAC/AC sum": exam.nac[body].sum() / exam.ac[body].sum(),
+    }
+
+
+def measure_grid(scanner: Scanner, patients: int) -> None:
+    rows = []
+    for patient in range(patients):
+        start = time.process_time()
+        exam = simulate_exam((patient,), 1, scanner)
+        rows.append({"CPU seconds": time.process_time() - start} | describe(exam))
+    print(f"{'':20}{'min':>8}{'median':>8}{'max':>8}")
+    for name in rows[0]:
+        figures = np.percentile([row[name] for row in rows], [0, 50, 100])
+        print(f"{name:20}" + "".join(f"{figure:8.2f}" for figure in figures))
+    print(
+        f"Peak memory: {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024:.0f} MB"
+    )  # Linux gives kB
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    jobs = parser.add_subparsers(dest="job", required=True)
+    jobs.add_parser("exam").add_argument("folder", type=Path)
+    grid = jobs.add_parser("grid")
+    grid.add_argument("name", choices=GRIDS)
+    grid.add_argument("--patients", type=int, default=20)
+    arguments = parser.parse_args()
+    if arguments.job == "exam":
+        compare_with_exam(arguments.folder)
+    else:
+        measure_grid(GRIDS[arguments.name], arguments.patients)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,68 @@
+from itertools import combinations
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from petgate.simulation.lesions import draw_lesions
+from petgate.simulation.patient import draw_patient, draw_visit
+
+seeds = st.tuples(st.integers(0, 2**32), st.integers(0, 500))
+
+
+@pytest.fixture(scope="module")
+def patients():
+    return [draw_patient((n,)) for n in range(60)]
+
+
+def test_a_trailing_zero_makes_another_patient():
+    assert draw_patient((1,)) != draw_patient((1, 0))
+
+
+def test_patients_have_the_build_of_adults(patients):
+    bmi = np.array([p.weight_kg / (p.habitus.height_cm / 100) ** 2 for p in patients])
+    assert 16 < bmi.min() < 21
+    assert 29 < bmi.max() < 42
+    assert np.corrcoef(bmi, [p.habitus.fat_mm for p in patients])[0, 1] > 0.7
+
+
+def test_both_sexes_arm_positions_and_scan_ranges_occur(patients):
+    assert len({(p.habitus.sex, p.habitus.arms_up, p.scan_range[1] > 0) for p in patients}) == 8
+
+
+@given(seeds)
+def test_any_two_visits_are_comparable_by_percist(seed):
+    patient = draw_patient(seed)
+    for earlier, later in combinations([draw_visit(seed, patient, v) for v in range(1, 6)], 2):
+        assert earlier.day < later.day
+        assert min(earlier.uptake_min, later.uptake_min) >= 50
+        assert later.uptake_min == pytest.approx(earlier.uptake_min, abs=15)
+        assert later.dose_mbq == pytest.approx(earlier.dose_mbq, rel=0.2)
+        assert later.liver_suv == pytest.approx(earlier.liver_suv, abs=0.3)  # SUL is lower still
+
+
+@given(seeds, st.integers(1, 40))
+def test_the_first_lesion_lasts_and_all_are_of_clinical_size(seed, visit):
+    lesions = draw_lesions(draw_patient(seed).layout, np.random.default_rng(seed))
+    assert 2 <= len(lesions) <= 7
+    assert lesions[0].at(visit)[0] >= 20
+    assert all(10 <= state[0] <= 52 for lesion in lesions if (state := lesion.at(visit)))
+
+
+def test_lesions_grow_shrink_vanish_and_appear_at_every_site(patients):
+    rng = np.random.default_rng(0)
+    lesions = [lesion for p in patients for lesion in draw_lesions(p.layout, rng)]
+    courses = [(lesion.at(1), lesion.at(3)) for lesion in lesions]
+    assert {lesion.site for lesion in lesions} == {
+        "lung",
+        "liver",
+        "bone",
+        "mediastinum",
+        "kidney",
+        "bladder",
+    }
+    assert any(first and not last for first, last in courses)
+    assert any(last and not first for first, last in courses)
+    assert any(first and last and last[0] > 1.3 * first[0] for first, last in courses)
+    assert any(first and last and last[0] < 0.7 * first[0] for first, last in courses)
