@@ -1,6 +1,7 @@
 """The voxels of a stack, each slice under its own rescale slope."""
 
 import struct
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -34,7 +35,7 @@ def read_voxels(stack: Stack, factors: NDArray[np.float64] | None = None) -> NDA
     return voxels.T
 
 
-def require_decodable(dataset: Dataset, piece: Slice) -> None:
+def require_decodable(dataset: Dataset, path: Path) -> None:
     """Refuse an unknown compression by name, and a compressed frame larger than the header says."""
     syntax = dataset.file_meta.TransferSyntaxUID
     try:
@@ -43,12 +44,12 @@ def require_decodable(dataset: Dataset, piece: Slice) -> None:
         available = False
     if not available:
         cause = f"its transfer syntax ({syntax.name[:64]!a}) has no decoder"
-        raise BadInput(piece.path, cause, "Export it uncompressed")
+        raise BadInput(path, cause, "Export it uncompressed")
     if syntax.is_compressed and syntax != uid.RLELossless:
         frames = int(dataset.get("NumberOfFrames") or 1)
         for frame in encaps.generate_frames(dataset.PixelData, number_of_frames=frames):
-            if _coded_shape(frame, syntax) != (*piece.shape, 1):
-                raise BadInput(piece.path, "its compressed image is not of the size it claims", COPY_AGAIN)
+            if _coded_shape(frame, syntax) != (dataset.Rows, dataset.Columns, 1):
+                raise BadInput(path, "its compressed image is not of the size it claims", COPY_AGAIN)
 
 
 def _coded_shape(frame: bytes, syntax: uid.UID) -> tuple[int, int, int]:
@@ -81,5 +82,5 @@ def _stored(piece: Slice) -> NDArray[Any]:
             raise BadInput(piece.path, cause, COPY_AGAIN)
         return np.fromfile(piece.path, piece.plain_type, count, offset=offset).reshape(piece.shape)
     dataset = read_dataset(piece.path)
-    require_decodable(dataset, piece)
+    require_decodable(dataset, piece.path)
     return pixel_array(dataset, raw=True).reshape(piece.shape)

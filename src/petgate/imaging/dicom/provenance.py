@@ -15,8 +15,14 @@ _NAMED_NAC = re.compile(
 )
 
 
+def is_from_petgate(series: Series) -> bool:
+    return tags.code(series.header, "DerivationDescription").startswith(DERIVED_BY_PETGATE)
+
+
 def is_corrected(series: Series) -> bool | None:
     """For attenuation. GE lists ATTN on uncorrected images too, so no one tag settles it."""
+    if is_from_petgate(series):
+        return True
     corrections = tags.codes(series.header, "CorrectedImage")
     method = tags.code(series.header, "AttenuationCorrectionMethod").upper()
     has_method = bool(method) and not method.startswith(("NONE", "NO "))
@@ -36,7 +42,7 @@ def is_corrected(series: Series) -> bool | None:
 def provenance_of(series: Series) -> Provenance:
     header = series.header
     derivation = tags.code(header, "DerivationDescription")
-    ours = derivation.startswith(DERIVED_BY_PETGATE)
+    ours = is_from_petgate(series)
     words = derivation.removeprefix(DERIVED_BY_PETGATE).split() if ours else []
     in_units = tags.code(header, "Units").upper() in QUANTITATIVE_UNITS and not ours
     scaled = any(piece.philips_activity_factor or piece.philips_suv_factor for piece in series.slices)
