@@ -64,7 +64,7 @@ def find_decay(series: Series, slices: tuple[Slice, ...], uptake_min: float | No
 
 def rough_uptake_min(series: Series) -> float | None:
     """For the record, where no value depends on it."""
-    start_s = _first_acquired_s(series)
+    start_s = first_acquired_s(series)
     try:
         return None if start_s is None else _since_injection_s(series, start_s, _half_life_s(series)) / 60
     except BadInput:
@@ -84,7 +84,7 @@ def _later_by_s(clock_s: float, than_s: float) -> float:
     return (clock_s - than_s + _DAY_S / 2) % _DAY_S - _DAY_S / 2
 
 
-def _first_acquired_s(series: Series) -> float | None:
+def first_acquired_s(series: Series) -> float | None:
     clocks = [piece.acquired_s for piece in series.slices if piece.acquired_s is not None]
     return min(clocks, key=lambda clock: _later_by_s(clock, clocks[0]), default=None)
 
@@ -140,7 +140,7 @@ def _corrected_to_s(series: Series, rate: float) -> tuple[float, str]:
 
 def _accounts_of_start(series: Series, rate: float) -> list[tuple[float, str]]:
     """The credible ones, best first."""
-    acquired_s = _first_acquired_s(series)
+    acquired_s = first_acquired_s(series)
     series_s = tags.to_clock_s(tags.code(series.header, "SeriesTime"))
     by_frames_s = _start_by_frames_s(series, rate)
     accounts = _vendor_account(series, acquired_s)

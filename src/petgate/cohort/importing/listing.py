@@ -1,0 +1,117 @@
+"""The exams in a user's table, which has the columns of `cohort.csv`."""
+
+from dataclasses import replace
+from datetime import date
+from functools import partial
+from pathlib import Path
+from typing import Literal
+
+from petgate import hashing
+from petgate.cohort.importing.exam import Exam, Facts, Image, MaskFile, Person, Survey, ct_image, pet_image
+from petgate.cohort.importing.mask_files import (
+    MASK_MODALITIES,
+    dicom_masks,
+    is_nifti,
+    nifti_masks,
+    referenced_frames,
+)
+from petgate.cohort.importing.simulated import is_simulated
+from petgate.cohort.manifest import Scan, read_cohort, visits_by_patient
+from petgate.errors import BadInput
+from petgate.imaging.dicom import patient
+from petgate.imaging.dicom.choose import choose_ct, choose_pet, series_in
+from petgate.imaging.dicom.patient import Supplied
+from petgate.imaging.dicom.series import Series, list_files
+from petgate.imaging.masks.label_maps import stem_of
+from petgate.imaging.masks.names import NameMap
+from petgate.imaging.read import read_ct, read_pet
+
+_MASK_COLUMNS: tuple[Literal["organs", "lesions", "regions"], ...] = ("organs", "lesions", "regions")
+
+
+def survey_table(path: Path, names: NameMap) -> Survey:
+    exams = []
+    for visits in visits_by_patient(read_cohort(path).scans).values():
+        if len({scan.split for scan in visits}) > 1:
+            lines = ", ".join(str(scan.line) for scan in visits)
+            raise BadInput(path, f"lines {lines} put one patient in several splits", "Give them one split")
+        exams += [_exam(scan, path, names) for scan in visits]
+    return Survey(tuple(exams))
+
+
+def _exam(scan: Scan, table: Path, names: NameMap) -> Exam:
+    exam = Exam(
+        Person(scan.patient),
+        key=f"visit {scan.visit.casefold()}",
+        origin=scan.ac or scan.nac or table,
+        day=_day(scan),
+        label=scan.visit,
+        line=scan.line,
+        split=scan.split,
+    )
+    facts = Facts(**{name: getattr(scan, name) for name in Facts.model_fields})
+    images: dict[str, Image] = {}
+    series: list[Series] = []
+    masks: dict[Path, MaskFile] = {}
+    try:
+        for column in ("ac", "nac", "ct"):
+            path = getattr(scan, column)
+            if path and not _existing(path).is_dir():
+                load = partial(read_ct if column == "ct" else read_pet, path)
+                images[column] = Image(load, hashing.of_path(path), is_simulated(path))
+            elif path and column == "ct":
+                series.append(choose_ct(series_in(path)))
+                images[column], _ = ct_image(series[-1])
+            elif path:
+                series.append(choose_pet(series_in(path), column == "ac"))
+                images[column], _, found = pet_image(series[-1], _what_the_header_lacks(series[-1], scan))
+                facts = found.filled_from(facts)
+        if len({one.frame_uid for one in series}) > 1:
+            raise BadInput(table, "the row's series are in different frames of reference", "Name one exam's")
+        for column in _MASK_COLUMNS:
+            if path := getattr(scan, column):
+                masks |= {mask.path: mask for mask in _masks(_existing(path), column, series, names)}
+    except BadInput as error:
+        return replace(exam, fault=f"its {column} is refused: {error.cause}. {error.remedy}.")
+    except OSError as error:
+        return replace(exam, fault=f"its {column} cannot be read ({error.strerror}). Check the path.")
+    return replace(exam, images=images, masks=tuple(masks.values()), facts=facts)
+
+
+def _day(scan: Scan) -> float | None:
+    try:
+        return scan.day if scan.day is not None else date.fromisoformat(scan.visit).toordinal()
+    except ValueError:
+        return None
+
+
+def _existing(path: Path) -> Path:
+    if not (path.is_file() or path.is_dir()):
+        raise BadInput(path, "there is no such file", "Give its path from the table's folder")
+    return path
+
+
+def _what_the_header_lacks(series: Series, scan: Scan) -> Supplied:
+    fields = ("weight_kg", "height_cm", "dose_mbq")
+    lacking = {name: getattr(scan, name) for name in fields if not patient.from_header(series, name)}
+    return Supplied(sex=scan.sex, **lacking)
+
+
+def _masks(
+    path: Path, column: Literal["organs", "lesions", "regions"], images: list[Series], names: NameMap
+) -> list[MaskFile]:
+    if is_nifti(path) and path.is_file():
+        one_organ = column == "organs" and names.role_of(stem_of(path)) not in (None, "lesion")
+        return [MaskFile(path, "named" if one_organ else column)]
+    if column == "regions":
+        raise BadInput(path, "it is not a NIfTI label map", "Name a .nii or .nii.gz file")
+    if niftis := [file for file in list_files(path) if is_nifti(file)]:
+        if len({file.parent for file in niftis}) > 1:
+            raise BadInput(path, "it holds NIfTI files in several folders", "Name the folder of this exam's")
+        return nifti_masks(niftis, names)
+    found = [series for series in series_in(path) if series.modality in MASK_MODALITIES]
+    if not found:
+        raise BadInput(path, "it holds no NIfTI, RTSTRUCT or SEG", "Name a mask or a folder of masks")
+    if images and any(referenced_frames(series) != {images[0].frame_uid} for series in found):
+        raise BadInput(path, "it was drawn in another frame of reference", "Name this exam's mask")
+    return [mask for series in found for mask in dicom_masks(series, images)]

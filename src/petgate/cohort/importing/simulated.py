@@ -1,0 +1,58 @@
+"""Keeping simulated scans apart from real ones."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+
+import nibabel as nib
+
+from petgate import hashing
+from petgate.cohort.manifest import Scan
+from petgate.errors import BadInput
+
+_RECEIPT = "simulated.json"
+
+
+def is_simulated(path: Path) -> bool:
+    """By the header alone. A file that cannot be read is reported when its voxels are."""
+    try:
+        words = nib.Nifti1Image.from_filename(path).header["descrip"].item().split()
+    except Exception:
+        return False
+    return words[:1] == [b"petgate"] and b"simulated" in words
+
+
+def require_unmixed(incoming: set[bool], rows: Sequence[Scan], data: Path) -> None:
+    """`incoming` holds True if a simulated scan is about to be added, and False if a real one is."""
+    present = {is_simulated(scan.ac) for scan in rows if scan.ac}
+    if len(incoming) > 1:
+        raise BadInput("the source", "it holds both real and simulated scans", "Part them, or pass --mix")
+    if incoming and present - incoming:
+        cause = (
+            "it holds simulated scans and these are real"
+            if False in incoming
+            else "it holds real scans and these are simulated"
+        )
+        replace = "--replace-simulated to delete the simulated ones, or " if False in incoming else ""
+        raise BadInput(data, cause, f"Import in a new workspace, or pass {replace}--mix to keep both")
+
+
+def simulators_files(data: Path) -> set[Path]:
+    """The images that `petgate simulate` wrote and nobody has changed, and its list of them."""
+    try:
+        written = dict(json.loads((data / _RECEIPT).read_text())["files"])
+    except (OSError, ValueError, KeyError, TypeError):
+        return set()
+    images = (file for file in data.rglob("*.nii.gz") if file.relative_to(data).as_posix() in written)
+    unchanged = {
+        file for file in images if written[file.relative_to(data).as_posix()] == hashing.of_path(file)
+    }
+    return unchanged | {data / _RECEIPT}
+
+
+def delete(files: set[Path], data: Path) -> None:
+    for file in sorted(files, key=lambda file: file.name == _RECEIPT):  # the list last, in case of a kill
+        file.unlink()
+        for folder in file.relative_to(data).parents[:-1]:
+            if not any((data / folder).iterdir()):
+                (data / folder).rmdir()

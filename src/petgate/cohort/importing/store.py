@@ -1,0 +1,156 @@
+"""An exam's folder in `data/`: its images, and a receipt that lets a later import pass it by."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+from pydantic import ValidationError
+
+from petgate import atomic, hashing
+from petgate.cohort.importing.drawing import draw_masks
+from petgate.cohort.importing.exam import Exam, Facts
+from petgate.cohort.importing.key import Key
+from petgate.cohort.manifest import IMAGES
+from petgate.errors import BadInput
+from petgate.imaging.masks.body import outline
+from petgate.imaging.masks.names import NameMap
+from petgate.imaging.nifti import read_nifti, write_nifti
+from petgate.imaging.volume import Provenance, Volume
+from petgate.settings import Record
+
+RECEIPT_NAME = "exam.json"
+
+
+class Receipt(Record):
+    version: Literal[1] = 1
+    sources: str  # sealed by the key, as are the masks
+    masks: tuple[str, ...]
+    columns: tuple[str, ...]
+    facts: Facts
+    notes: tuple[str, ...]
+    outline_only: bool  # its organ map is no more than the PET's outline
+    lesion_values: tuple[int, ...]
+    lesions_matched: bool = False
+
+    @classmethod
+    def read(cls, folder: Path) -> "Receipt | None":
+        try:
+            receipt = cls.model_validate_json((folder / RECEIPT_NAME).read_bytes())
+        except (OSError, ValidationError):
+            return None
+        return receipt if all(image_path(folder, column).is_file() for column in receipt.columns) else None
+
+    def write(self, folder: Path) -> None:
+        atomic.write_text(folder / RECEIPT_NAME, self.model_dump_json(indent=1) + "\n")
+
+
+@dataclass(frozen=True, eq=False)
+class Prepared:
+    receipt: Receipt
+    volumes: dict[str, Volume]  # empty if the folder is up to date
+
+    def write(self, folder: Path) -> None:
+        with atomic.staged_folder(folder) as partial:
+            for column, volume in self.volumes.items():
+                write_nifti(volume, image_path(partial, column))
+            self.receipt.write(partial)
+
+
+def image_path(folder: Path, column: str) -> Path:
+    return folder / f"{column}.nii.gz"
+
+
+def prepare(exam: Exam, folder: Path, names: NameMap, key: Key) -> Prepared:
+    """Read and check an exam. What an earlier import gave it, and this source lacks, is kept."""
+    with _refusing("masks"):
+        masks = tuple(key.seal(hashing.of_path(mask.path)) for mask in exam.masks)
+    images = sorted((column, image.digest) for column, image in exam.images.items())
+    sources = key.seal(repr((images, masks, exam.facts, names if masks else None)))
+    old = Receipt.read(folder)
+    if old and old.sources == sources:
+        return Prepared(old, {})
+    volumes, notes = _images(exam, folder, old)
+    ac = volumes["ac"]
+    with _refusing("masks"):
+        drawing = draw_masks(exam.masks, ac, volumes.get("ct"), names)
+    mask_grid = replace(ac, provenance=Provenance(simulated=ac.provenance.simulated))
+    volumes |= {column: mask_grid.with_array(array) for column, array in drawing.maps.items()}
+    lesion_values = drawing.lesion_values
+    if old and not set(old.masks) <= set(masks):
+        kept = set(old.columns) - {"ac", "nac", "ct", *volumes} - ({"organs"} if old.outline_only else set())
+        volumes |= {column: read_nifti(image_path(folder, column)) for column in kept}
+        lesion_values = old.lesion_values if "lesions" in kept else lesion_values
+        masks = tuple(dict.fromkeys((*masks, *old.masks))) if kept else masks
+    outline_only = "organs" not in volumes and "ct" not in volumes
+    if outline_only:
+        volumes["organs"] = mask_grid.with_array(outline(ac, None))
+        notes.append("With no CT or organ mask, its only organ is the body, outlined on the PET.")
+    receipt = Receipt(
+        sources=sources,
+        masks=masks,
+        columns=tuple(column for column in IMAGES if column in volumes),
+        facts=exam.facts.filled_from(Facts(tracer=ac.provenance.tracer)),
+        notes=(*notes, *drawing.notes),
+        outline_only=outline_only,
+        lesion_values=lesion_values,
+    )
+    return Prepared(receipt, volumes)
+
+
+@contextmanager
+def _refusing(what: str) -> Iterator[None]:
+    """Say which image is at fault, since its path may name the patient."""
+    verb = "are" if what == "masks" else "is"
+    try:
+        yield
+    except BadInput as error:
+        raise BadInput(error.source, f"its {what} {verb} refused: {error.cause}", error.remedy) from None
+    except OSError as error:
+        raise BadInput(what, f"its {what} cannot be read ({error.strerror})", "Check the source") from None
+
+
+def _images(exam: Exam, folder: Path, old: Receipt | None) -> tuple[dict[str, Volume], list[str]]:
+    volumes: dict[str, Volume] = {}
+    notes = []
+    for column in ("ac", "nac", "ct"):
+        with _refusing(column.upper()):
+            if column in exam.images:
+                volume = exam.images[column].load()
+                volumes[column] = _as_ct(volume) if column == "ct" else _as_pet(volume, column == "ac")
+            elif old and column in old.columns:
+                volumes[column] = read_nifti(image_path(folder, column))
+    ac = volumes["ac"]
+    if old:
+        before = read_nifti(image_path(folder, "ac"))
+        if not (before.same_grid(ac) and np.array_equal(before.array, ac.array)):
+            remedy = f"To replace it, delete {Path(*folder.parts[-3:])} and import again"
+            raise BadInput(folder, "this patient and exam were imported before with another AC", remedy)
+    if nac := volumes.get("nac"):
+        if not nac.same_grid(ac):
+            cause = f"its NAC ({nac.describe_grid()}) is not on the grid of its AC ({ac.describe_grid()})"
+            raise BadInput(folder, cause, "Name two reconstructions of one scan, of the same size")
+        if nac.provenance.calibrated is False:
+            notes.append("Its NAC is not dose-calibrated, so its scale is arbitrary.")
+    return volumes, notes
+
+
+def _as_pet(volume: Volume, corrected: bool) -> Volume:
+    provenance = volume.provenance
+    if provenance.corrected is (not corrected):
+        cause = f"its header says that it is {'not ' if corrected else ''}corrected for attenuation"
+        raise BadInput("", cause, "Check whether nac and ac are swapped")
+    if provenance.notes:
+        raise BadInput("", "it is a model's output", "Name the scanner's own reconstruction")
+    if not np.isfinite(volume.array).all():
+        raise BadInput("", "it holds values that are not finite", "Export it again")
+    return replace(volume, provenance=replace(provenance, corrected=corrected))
+
+
+def _as_ct(volume: Volume) -> Volume:
+    """Whole Hounsfield units, as nearly all are, take half the space."""
+    with np.errstate(invalid="ignore"):
+        whole = volume.array.astype(np.int16)
+    return volume.with_array(whole) if np.array_equal(whole, volume.array) else volume

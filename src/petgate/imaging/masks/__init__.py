@@ -1,0 +1,1 @@
+"""Organ and lesion masks from any tool, on the grid of a PET."""
