@@ -4,5 +4,7 @@ profile: demo
 seed: 0
 # What `dvc repro` trains: files of models/.
 models: [cyclegan, unet, gan]
-# What the gate demands: a file of evaluation/.
-policy: default
+# What the gate demands: a file of evaluation/ for each task.
+policies:
+  attenuation: default
+  fepu: fepu

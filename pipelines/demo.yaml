@@ -4,11 +4,12 @@ simulation:
   holdout_visits: 3
   scanner: {matrix: 96, pixel_mm: 5.5, slice_mm: 6.5}
 training:
-  patch: [72, 56, 8]
-  overlap: [16, 16, 2]
-  batch: 2
-  iterations: 400
-  learning_rate: 3e-3
-  schedule: cosine
-  width: 8
-  checkpoint_every: 50
+  attenuation:
+    patch: [72, 56, 8]
+    overlap: [16, 16, 2]
+    batch: 2
+    iterations: 400
+    learning_rate: 3e-3
+    schedule: cosine
+    width: 8
+    checkpoint_every: 50

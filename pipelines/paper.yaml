@@ -4,11 +4,12 @@ simulation:
   holdout_visits: 3
   scanner: {matrix: 192, pixel_mm: 3.65, slice_mm: 3.27}
 training:
-  patch: [72, 72, 32]
-  # The paper's own overlap, [60, 60, 24], visits each voxel up to 144 times.
-  overlap: [18, 18, 8]
-  batch: 20
-  iterations: 86000
-  learning_rate: 2e-4
-  width: 32
-  checkpoint_every: 500
+  attenuation:
+    patch: [72, 72, 32]
+    # The paper's own overlap, [60, 60, 24], visits each voxel up to 144 times.
+    overlap: [18, 18, 8]
+    batch: 20
+    iterations: 86000
+    learning_rate: 2e-4
+    width: 32
+    checkpoint_every: 500

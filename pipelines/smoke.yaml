@@ -4,11 +4,12 @@ simulation:
   holdout_visits: 2
   scanner: {matrix: 48, pixel_mm: 11.0, slice_mm: 12.0}
 training:
-  patch: [40, 32, 8]
-  overlap: [8, 8, 2]
-  batch: 2
-  iterations: 20
-  learning_rate: 3e-3
-  schedule: cosine
-  width: 4
-  checkpoint_every: 5
+  attenuation:
+    patch: [40, 32, 8]
+    overlap: [8, 8, 2]
+    batch: 2
+    iterations: 20
+    learning_rate: 3e-3
+    schedule: cosine
+    width: 4
+    checkpoint_every: 5

@@ -18,6 +18,17 @@ def staged(target: Path) -> Iterator[Path]:
 
 
 @contextmanager
+def staged_folder(target: Path) -> Iterator[Path]:
+    """Yield an empty folder; on success it takes the place of `target` and all that was in it."""
+    with _scratch(target) as scratch:
+        (scratch / "new").mkdir()
+        yield scratch / "new"
+        if target.exists():
+            target.replace(scratch / "old")
+        (scratch / "new").replace(target)
+
+
+@contextmanager
 def staged_files(folder: Path) -> Iterator[Path]:
     """Yield an empty folder; on success its files replace those of the same names in `folder`."""
     with _scratch(folder) as scratch:

@@ -1,20 +1,43 @@
 """The `petgate` command."""
 
+import os
+import signal
 import sys
+from collections.abc import Callable
 
 import typer
 
+from petgate.cli import convert, gate, importing, pipeline, start, use
 from petgate.errors import BadInput, Refused
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app = typer.Typer(
+    help="Train, score and gate PET models, and serve only those whose numbers can be trusted.\n\n"
+    "Exit status: 0 done or passed, 2 bad input, 3 refused.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
 
-
-@app.callback()
-def petgate() -> None:
-    """Train, score and gate PET models; serve only those whose numbers can be trusted."""
+_PANELS: dict[str, list[Callable[..., None]]] = {
+    "Start": [start.init, start.demo, start.simulate],
+    "Your own scans": [importing.import_scans, convert.convert, pipeline.check],
+    "Train and score (`dvc repro` calls these)": [pipeline.train, pipeline.evaluate, pipeline.compare],
+    "The gate": [gate.promote, gate.rollback, gate.history, gate.selftest],
+    "Use a model": [use.correct, use.serve, use.ui],
+}
+for panel, commands in _PANELS.items():
+    for command in commands:
+        app.command(command.__name__.removesuffix("_scans"), rich_help_panel=panel)(command)
+for stage in (pipeline.fingerprint, pipeline.register):
+    app.command(hidden=True)(stage)
 
 
 def main() -> None:
+    os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
+    # MLflow's default is to retry a server that is down for minutes.
+    os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "2")
+    # As an exception, so that half-written files are cleared away.
+    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     try:
         app()
     except BadInput as error:

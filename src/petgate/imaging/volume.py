@@ -45,7 +45,7 @@ class Volume:
 
     array: NDArray[Any]
     affine: NDArray[np.float64]
-    provenance: Provenance = Provenance()  # noqa: RUF009 (it is frozen)
+    provenance: Provenance = Provenance()
     stored_axes: tuple[str, ...] = RAS
 
     @classmethod

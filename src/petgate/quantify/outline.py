@@ -25,10 +25,10 @@ def tissue_mask(pet: NDArray[Any], spacing_mm: Spacing) -> NDArray[np.bool_]:
 
 def body_box(pet: NDArray[Any], spacing_mm: Spacing) -> tuple[slice, slice, slice]:
     """The columns and rows that hold the patient, with a margin, through every slice."""
-    shadow = tissue_mask(pet, spacing_mm).any(axis=2)
+    tissue = tissue_mask(pet, spacing_mm)
     spans = []
     for axis in (0, 1):
-        filled = np.flatnonzero(shadow.any(axis=1 - axis))
+        filled = np.flatnonzero(tissue.any(axis=(1 - axis, 2)))
         margin = round(_MARGIN_MM / spacing_mm[axis])
         spans.append(
             slice(max(filled[0] - margin, 0), filled[-1] + margin + 1) if filled.size else slice(None)

@@ -19,7 +19,16 @@ from petgate.settings import Record, read_settings
 Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z][A-Za-z0-9_-]*$")]
 
 _TEMPLATE_PARTS = ("dvc.yaml", "params.yaml", "pipelines", "models", "evaluation")
-_IGNORED = ("/data", "/results/", "/dvc_plots/", "/mlruns/", "/mlflow.db*", "/.petgate/", "__pycache__/")
+_IGNORED = (
+    "/data",
+    "/results/",
+    "/dvc_plots/",
+    "/mlruns/",
+    "/mlflow.db*",
+    "/.petgate/",
+    ".partial-*",
+    "__pycache__/",
+)
 
 
 class Params(Record):
@@ -28,7 +37,7 @@ class Params(Record):
     profile: Name
     seed: int = Field(ge=0)
     models: tuple[Name, ...] = Field(min_length=1)
-    policy: Name
+    policies: dict[str, Name]  # by task
 
 
 @dataclass(frozen=True)
@@ -36,20 +45,25 @@ class Workspace:
     root: Path
 
     @classmethod
-    def around(cls, folder: Path) -> "Workspace | None":
-        for root in (folder, *folder.parents):
+    def here(cls) -> "Workspace | None":
+        for root in (Path.cwd(), *Path.cwd().parents):
             if all((root / part).exists() for part in _TEMPLATE_PARTS):
                 return cls(root)
         return None
 
     @classmethod
     def find(cls) -> "Workspace":
-        workspace = cls.around(Path.cwd())
+        workspace = cls.here()
         if workspace is None:
             raise BadInput(
                 Path.cwd(), "this folder is in no workspace", "Change to one, or make one: petgate init DIR"
             )
         return workspace
+
+    @classmethod
+    def for_settings(cls) -> "Workspace":
+        """For commands that also work outside a workspace, where the shipped settings apply."""
+        return cls.here() or cls.template()
 
     @classmethod
     def template(cls) -> "Workspace":
@@ -78,6 +92,9 @@ class Workspace:
     def suite(self) -> Path:
         return self.root / "evaluation" / "suites" / "cohort.yaml"
 
+    def model_folder(self, recipe: str) -> Path:
+        return self.results / "models" / recipe
+
     def params(self) -> Params:
         return read_settings(self.root / "params.yaml", Params)
 
@@ -87,8 +104,8 @@ class Workspace:
     def recipe_file(self, name: str) -> Path:
         return self._named("models", "recipe", name)
 
-    def policy_file(self, name: str | None = None) -> Path:
-        return self._named("evaluation", "policy", name or self.params().policy)
+    def policy_file(self, name: str) -> Path:
+        return self._named("evaluation", "policy", name)
 
     def version_data(self) -> None:
         """Record the present `data/` in `data.dvc`."""

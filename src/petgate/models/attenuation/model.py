@@ -38,7 +38,6 @@ class AttenuationModel:
         return corrected
 
     def save(self, folder: Path, own_network: Path | None = None) -> None:
-        folder.mkdir()
         settings = {
             "format": FORMAT,
             "recipe": asdict(self.recipe),

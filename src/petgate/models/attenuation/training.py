@@ -9,7 +9,6 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from petgate.errors import BadInput
 from petgate.models.attenuation.checkpoint import Curves, restore_checkpoint, save_checkpoint
 from petgate.models.attenuation.inference import default_device
 from petgate.models.attenuation.losses import fidelity
@@ -24,6 +23,10 @@ _WARM_UP_SHARE = 0.05
 #: Batch norm's statistics are fixed after this share of the run. A few patches' statistics differ from a
 #: cohort's, and a network left to rely on them reads several per cent off when they are replaced.
 _NORM_FROZEN_FROM = 0.3
+
+
+class Diverged(Exception):
+    """A loss stopped being finite."""
 
 
 def train(
@@ -58,9 +61,7 @@ def train(
         if iteration % recipe.checkpoint_every == 0 or iteration == recipe.iterations:
             point = {name: float(np.mean(values)) for name, values in losses.items()}
             if not all(map(math.isfinite, point.values())):
-                raise BadInput(
-                    "the recipe", f"training diverged by iteration {iteration}", "Lower learning_rate"
-                )
+                raise Diverged(f"training diverged by iteration {iteration}")
             curves.append(
                 {"iteration": iteration} | point | (_validate(model, held_back) if held_back else {})
             )

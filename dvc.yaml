@@ -1,0 +1,72 @@
+# `dvc repro` checks the cohort, then trains, registers and evaluates each model, then compares them.
+stages:
+  # DVC cannot see inside an installed package, so this hashes the code that each stage uses, with the
+  # profile's settings and the policy that apply to each model.
+  fingerprint:
+    cmd: petgate fingerprint
+    always_changed: true
+    outs:
+      - results/fingerprints: {cache: false}
+
+  # Also hashes each model's training and hold-out scans, so that a change to one reruns only what reads it.
+  check:
+    cmd: petgate check data/cohort.csv --hashes
+    deps:
+      - data
+      - evaluation/suites/cohort.yaml
+      - results/fingerprints/check
+    outs:
+      - results/splits: {cache: false}
+
+  train:
+    foreach: ${models}
+    do:
+      cmd: petgate train ${item} --no-register
+      deps:
+        - models/${item}.yaml
+        - results/splits/${item}.training
+        - results/fingerprints/${item}.train
+      params:
+        - profile
+        - seed
+      outs:
+        - results/models/${item}
+      plots:
+        - results/curves/${item}.png
+
+  # DVC cannot see inside the MLflow store either. This finds the version by its hash, or creates it.
+  register:
+    foreach: ${models}
+    do:
+      cmd: petgate register ${item}
+      always_changed: true
+      deps:
+        - results/models/${item}
+      outs:
+        - results/receipts/${item}.json: {cache: false}
+
+  evaluate:
+    foreach: ${models}
+    do:
+      cmd: petgate evaluate ${item}
+      deps:
+        - results/receipts/${item}.json
+        - results/splits/${item}.holdout
+        - results/fingerprints/${item}.evaluate
+      outs:
+        - results/evaluations/${item}/verdict.json: {cache: false}
+        - results/evaluations/${item}/metrics.csv: {cache: false}
+        - results/evaluations/${item}/report.html: {cache: false}
+      metrics:
+        - results/evaluations/${item}/summary.json: {cache: false}
+
+  compare:
+    cmd: petgate compare --out results/comparison
+    deps:
+      - results/evaluations
+    params:
+      - models
+    outs:
+      - results/comparison/comparison.csv: {cache: false}
+    plots:
+      - results/comparison/comparison.png: {cache: false}

@@ -1,0 +1,14 @@
+"""Arguments that several commands share."""
+
+from typing import Annotated
+
+import typer
+
+MODEL_HELP = "A recipe's name (its newest version), or TASK/VERSION such as attenuation/2."
+
+Model = Annotated[str, typer.Argument(help=MODEL_HELP)]
+PolicyOption = Annotated[
+    str | None,
+    typer.Option(help="A policy's name or file. Otherwise the one in params.yaml."),
+]
+Reason = Annotated[str, typer.Option(help="Why, for the history. Do not name a patient.")]

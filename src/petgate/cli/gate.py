@@ -1,0 +1,111 @@
+"""`promote`, `rollback`, `history` and `selftest`."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from petgate.cli.arguments import Model, PolicyOption, Reason
+from petgate.cli.console import console, new_table, tracker
+from petgate.errors import Refused
+
+
+def promote(
+    model: Model,
+    reason: Reason = "",
+    replace: Annotated[
+        bool, typer.Option("--replace", help="Accept a passing model that is worse than the champion.")
+    ] = False,
+) -> None:
+    """Make a model the champion, if it passed the gate on today's hold-out and policy."""
+    from petgate.workflows.judging import promote_model
+    from petgate.workflows.workspace import Workspace
+
+    done = promote_model(Workspace.find(), model, reason, replace)
+    state = "now" if done.moved else "already"
+    console.print(f"{done.entry.model} is {state} the champion, under the policy {done.entry.policy}.")
+    console.print(f"Versions tried on this hold-out: {done.versions_tried}.")
+
+
+def rollback(
+    task: Annotated[str, typer.Argument(help="attenuation or fepu.")],
+    reason: Reason = "",
+    withdraw: Annotated[bool, typer.Option("--withdraw", help="Leave the task with no champion.")] = False,
+) -> None:
+    """Go back to the previous champion, or undo a move of the alias by hand."""
+    from petgate.registry import promotion
+    from petgate.registry.store import Store
+    from petgate.workflows.tasks.task import task_named
+    from petgate.workflows.workspace import Workspace
+
+    entry = promotion.rollback(Store(Workspace.find().root), task_named(task).name, reason, withdraw)
+    console.print(
+        f"{task} has no champion now." if entry.version is None else f"{entry.model} is the champion again."
+    )
+
+
+def history(
+    everything: Annotated[bool, typer.Option("--all", help="Include evaluations.")] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print every field, with the hashes.")] = False,
+) -> None:
+    """Show who promoted, rolled back or was refused what, when and on which evidence."""
+    from petgate.cli.tables import print_history
+    from petgate.registry.history import read_history
+    from petgate.registry.store import Store
+    from petgate.workflows.tasks.task import TASKS
+    from petgate.workflows.workspace import Workspace
+
+    store = Store(Workspace.find().root)
+    records = [read_history(store, task) for task in TASKS]
+    events = [
+        event for record in records for event in record.events if everything or event.action != "evaluate"
+    ]
+    events.sort(key=lambda event: event.time)
+    if as_json:
+        print(json.dumps([event.model_dump(mode="json") for event in events], indent=2))
+    else:
+        print_history(records, events)
+
+
+def selftest(
+    cohort: Annotated[Path | None, typer.Option(help="A cohort.csv other than the workspace's.")] = None,
+    policy: PolicyOption = None,
+    task: Annotated[
+        str | None,
+        typer.Option(help="Otherwise each that params.yaml trains; with --cohort or --policy, attenuation."),
+    ] = None,
+) -> None:
+    """Show that the policy refuses known-bad predictions of your hold-out, and passes the reference."""
+    from petgate.cohort.manifest import read_cohort
+    from petgate.evaluation.verdict import REFERENCE
+    from petgate.workflows.recipes import policy_for, read_recipe
+    from petgate.workflows.tasks.task import task_named
+    from petgate.workflows.workspace import Workspace
+
+    scans, settings = read_cohort(cohort or Workspace.find().cohort_csv), Workspace.for_settings()
+    tasks = [task_named(task or "attenuation")]
+    if not (task or cohort or policy):
+        tasks = list(dict.fromkeys(read_recipe(settings, name).task for name in settings.params().models))
+    faults = []
+    for one in tasks:
+        rules = policy_for(one, settings, policy)
+        with tracker(f"Spoiling and scoring for {one.name}") as report:
+            decisions = one.selftest(one.selftest_scans(scans), rules, report)
+        table = new_table("Prediction", "Verdict", "Refused by", title=f"{one.name}, policy {rules.name}")
+        for name, decision in decisions.items():
+            table.add_row(name, decision.verdict, ", ".join(decision.failed_rules))
+        console.print(table)
+        reference = decisions.pop(REFERENCE)
+        if reference.verdict != "pass":
+            faults.append(
+                f"for {one.name} not even the reference passes, so this proves nothing. {reference.reason}"
+            )
+        elif missed := [name for name, decision in decisions.items() if decision.verdict == "pass"]:
+            faults.append(f"the policy {rules.name} lets through: {'; '.join(missed)}. Tighten it.")
+        else:
+            console.print(
+                f"The reference passes, and all {len(decisions)} known-bad predictions are refused.\n"
+            )
+    if faults:
+        raise Refused("\n".join(faults))

@@ -1,0 +1,144 @@
+"""The commands that the pipeline's stages call."""
+
+import os
+import sys
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from petgate.cli.arguments import MODEL_HELP, PolicyOption
+from petgate.cli.console import console, tracker
+from petgate.errors import BadInput
+
+
+def fingerprint() -> None:
+    """Hash the installed code that each stage uses."""
+    from petgate.workflows.fingerprints import write_fingerprints
+    from petgate.workflows.workspace import Workspace
+
+    write_fingerprints(Workspace.find())
+
+
+def check(
+    cohort: Annotated[Path | None, typer.Argument(help="Otherwise the workspace's data/cohort.csv.")] = None,
+    hashes: Annotated[bool, typer.Option("--hashes", hidden=True)] = False,
+) -> None:
+    """List every problem of a cohort at once."""
+    from petgate.cli.tables import print_findings
+    from petgate.cohort.check import check_cohort
+    from petgate.workflows.fingerprints import write_split_hashes
+    from petgate.workflows.workspace import Workspace
+
+    cohort = cohort or Workspace.find().cohort_csv
+    with tracker("Checking scans") as report:
+        findings = check_cohort(cohort, Workspace.for_settings().suite, report)
+    print_findings(findings)
+    if count := len(findings.errors):
+        raise BadInput(
+            cohort, f"{count} error{'s' * (count > 1)}, listed above", "Mend each, and check again"
+        )
+    if hashes:
+        write_split_hashes(Workspace.find(), findings.cohort)
+
+
+def train(
+    recipe: Annotated[str, typer.Argument(help="A file of models/, without .yaml.")],
+    then_register: Annotated[
+        bool, typer.Option("--register/--no-register", help="Register the result.")
+    ] = True,
+) -> None:
+    """Train a recipe on the workspace's cohort. A killed run resumes."""
+    from petgate.workflows.training import train_recipe
+    from petgate.workflows.workspace import Workspace
+
+    with tracker(f"Training {recipe}") as report:
+        train_recipe(Workspace.find(), recipe, report)
+    if then_register:
+        register(recipe)
+
+
+def register(recipe: str) -> None:
+    """Find or create the registered version of a trained recipe."""
+    from petgate.workflows.registering import register_recipe
+    from petgate.workflows.workspace import Workspace
+
+    console.print(f"{recipe} is registered as {register_recipe(Workspace.find(), recipe).name}.")
+
+
+def evaluate(
+    model: Annotated[str | None, typer.Argument(help=MODEL_HELP)] = None,
+    cohort: Annotated[Path | None, typer.Option(help="A cohort.csv other than the workspace's.")] = None,
+    predictions: Annotated[
+        Path | None, typer.Option(help="In place of MODEL: a folder of <patient>_<visit>.nii.gz in SUV.")
+    ] = None,
+    out: Annotated[Path | None, typer.Option(help="Otherwise results/evaluations/MODEL.")] = None,
+    policy: PolicyOption = None,
+    split: Annotated[Literal["holdout", "validation"], typer.Option(help="Tune on validation.")] = "holdout",
+) -> None:
+    """Score a registered model, or any tool's predictions, and give the gate's verdict.
+
+    Only a model's verdict on the workspace's own hold-out and policy is recorded for `promote`. Any other
+    evaluation needs --out, and exits 3 unless it passes.
+    """
+    from petgate.cli.tables import print_verdict
+    from petgate.cohort.manifest import read_cohort
+    from petgate.workflows.recipes import policy_for
+    from petgate.workflows.tasks.task import TASKS, task_named
+    from petgate.workflows.workspace import Workspace
+
+    if bool(model) == bool(predictions):
+        raise BadInput("evaluate", "it scores either a MODEL or --predictions", "Give one of the two")
+    official = not (cohort or predictions or policy) and split == "holdout"
+    if out is None and not official:
+        raise BadInput(
+            "--out", "it is needed with --cohort, --predictions, --policy or --split", "Name a folder"
+        )
+    if out and out.is_file():
+        raise BadInput(out, "it is a file", "Name a folder")
+    scans = read_cohort(cohort or Workspace.find().cohort_csv)
+    with tracker(f"Scoring {model or 'predictions'}") as report:
+        if predictions:
+            from petgate.evaluation.attenuation.predictions import evaluate_folder
+
+            rules = policy_for(task_named("attenuation"), Workspace.for_settings(), policy)
+            evaluation = evaluate_folder(predictions, scans, split, rules, report)
+        else:
+            from petgate.registry import verdicts, versions
+            from petgate.registry.store import Store
+            from petgate.workflows.judging import evaluate_version
+
+            store = Store(Workspace.find().root)
+            version = versions.find(store, str(model), *TASKS)
+            task = task_named(version.task)
+            rules = policy_for(task, Workspace.find(), policy)
+            evaluation = evaluate_version(store, version, task.holdout(scans, split), rules, report)
+    out = out or Workspace.find().results / "evaluations" / str(model).replace("/", "-")
+    evaluation.write(out)
+    print_verdict(evaluation.verdict, in_full=not official)
+    if official:
+        console.print(f"Versions tried on this hold-out: {verdicts.record(store, version, evaluation)}.")
+    console.print(f"Report: {os.path.relpath(out / 'report.html')}", soft_wrap=True)
+    if not official and evaluation.verdict.verdict != "pass":
+        sys.exit(3)
+
+
+def compare(
+    models: Annotated[
+        list[str] | None, typer.Argument(help="Otherwise each recipe's newest, and the champion.")
+    ] = None,
+    out: Annotated[
+        Path | None, typer.Option(help="Write a table and a plot here, instead of printing.")
+    ] = None,
+) -> None:
+    """Show models × VOIs, and each model's verdict."""
+    from petgate.cli.tables import print_comparison
+    from petgate.workflows import comparison
+    from petgate.workflows.workspace import Workspace
+
+    standings = comparison.compare(Workspace.find(), models or ())
+    if out:
+        comparison.write_comparison(standings, out)
+        console.print(f"Wrote the comparison to {out}; `petgate compare` prints it.")
+    else:
+        print_comparison(standings)

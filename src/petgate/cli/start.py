@@ -1,0 +1,103 @@
+"""`init`, `simulate` and `demo`."""
+
+import os
+import shlex
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from petgate.cli.console import console, tracker
+from petgate.errors import Refused
+
+if TYPE_CHECKING:
+    from petgate.workflows.workspace import Workspace
+
+_PROFILE_HELP = "smoke, demo, paper, or another file of pipelines/."
+
+
+def init(folder: Path, profile: Annotated[str, typer.Option(help=_PROFILE_HELP)] = "demo") -> None:
+    """Make a new workspace, under git and DVC."""
+    from petgate.workflows.workspace import create_workspace
+
+    create_workspace(folder, profile)
+    console.print(f"Made the workspace {folder}, with the profile {profile}.")
+    console.print("In it, run `petgate demo` on simulated scans, or `petgate import SOURCE` on your own.")
+
+
+def simulate(
+    profile: Annotated[str | None, typer.Option(help=f"{_PROFILE_HELP} Otherwise as in params.yaml.")] = None,
+    seed: Annotated[int | None, typer.Option(min=0, help="Otherwise as in params.yaml.")] = None,
+    out: Annotated[Path | None, typer.Option(help="Otherwise the workspace's data/.")] = None,
+) -> None:
+    """Simulate a cohort. Files that it did not write are never overwritten."""
+    from petgate.simulation.cohort import simulate_cohort
+    from petgate.workflows.recipes import read_profile
+    from petgate.workflows.workspace import Workspace
+
+    workspace = Workspace.here()
+    settings = Workspace.for_settings()
+    out = out or (workspace.data if workspace else Path("data"))
+    simulation = read_profile(settings, profile).simulation
+    with tracker("Simulating scans") as report:
+        count = simulate_cohort(simulation, settings.params().seed if seed is None else seed, out, report)
+    if workspace and out.resolve() == workspace.data.resolve():
+        workspace.version_data()
+    console.print(f"Wrote {count} simulated scans and their cohort.csv to {out}.")
+
+
+def demo() -> None:
+    """Simulate if there is no data, run the pipeline, compare, and promote what passed."""
+    from petgate.workflows.workspace import Workspace
+
+    workspace = Workspace.find()
+    if not workspace.cohort_csv.exists():
+        simulate()
+    elif not (workspace.root / "data.dvc").exists():
+        workspace.version_data()
+    workspace.run("dvc", "repro", capture=False)
+    _conclude(workspace)
+
+
+def _conclude(workspace: "Workspace") -> None:
+    from petgate.cli import gate
+    from petgate.cli.tables import print_comparison
+    from petgate.workflows.comparison import best_that_passed, compare
+
+    console.rule()
+    for version in best_that_passed(compare(workspace)):
+        try:
+            gate.promote(version.name, reason="the best of those that passed in the demo")
+        except Refused as refusal:
+            console.print(f"Not promoted: {refusal}")
+    standings = compare(workspace)
+    print_comparison(standings)
+    champions = {standing.version.task for standing in standings if standing.champion}
+    recipes = {standing.version.task: standing.version.recipe for standing in reversed(standings)}
+    for task in sorted(recipes.keys() - champions):
+        console.print(f"No {task} model was promoted: the gate has not found one to trust.")
+    console.print("\nTry next:")
+    for line in _suggestions(workspace, recipes, champions):
+        console.print(f"  {line}", soft_wrap=True)
+
+
+def _suggestions(workspace: "Workspace", recipes: dict[str, str], champions: set[str]) -> Iterator[str]:
+    from petgate.cohort.manifest import read_cohort
+    from petgate.workflows.tasks.task import task_named
+
+    if (workspace.root / ".venv").is_dir():
+        yield "source .venv/bin/activate"
+    for task, recipe in sorted(recipes.items()):
+        scan = task_named(task).holdout(read_cohort(workspace.cohort_csv)).scans[0]
+        nac, ac, ct = (path and shlex.quote(os.path.relpath(path)) for path in (scan.nac, scan.ac, scan.ct))
+        option = "" if task in champions else f" --model {recipe}"
+        if task not in champions:
+            yield f"petgate promote {recipe}    # the gate's answer, rule by rule"
+        if task == "attenuation":
+            yield f"petgate correct {nac} results/ac.nii.gz{option}"
+        else:
+            yield f"petgate label {ac} results/labels.nii.gz{f' --ct {ct}' if ct else ''}{option}"
+    yield "petgate selftest    # see each policy refuse known-bad predictions"
+    yield "petgate serve" + ("" if champions else f" --model {min(recipes.items())[1]}")
+    yield "petgate ui    # the runs in MLflow; reports are in results/evaluations/"

@@ -1,0 +1,115 @@
+"""Findings, verdicts, comparisons and history, as the terminal shows them."""
+
+import os
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from rich.padding import Padding
+from rich.text import Text
+
+from petgate.cli.console import console, new_table
+
+if TYPE_CHECKING:
+    from petgate.cohort.check import Findings
+    from petgate.evaluation.report import TextTable
+    from petgate.evaluation.verdict import Verdict
+    from petgate.registry.history import Entry, History
+    from petgate.workflows.comparison import Standing
+
+_COLOURS = {"pass": "green", "fail": "red", "insufficient": "yellow"}
+_SIMULATED = " (simulated data)"
+
+
+def print_findings(findings: "Findings") -> None:
+    """A row is never broken across lines, so that it can be searched for and its path clicked."""
+    cohort = findings.cohort
+    rows = [("error", problem) for problem in findings.errors] + [("warning", p) for p in findings.warnings]
+    if rows:
+        console.print(f"{'':7}  {'Line':>4}  File: cause. Remedy.", style="bold")
+    for severity, problem in rows:
+        text = (
+            f"  {problem.line or '':>4}  {os.path.relpath(problem.file)}: {problem.cause}. {problem.remedy}."
+        )
+        console.print(
+            Text.assemble((f"{severity:7}", "red" if severity == "error" else "yellow"), text), soft_wrap=True
+        )
+    patients = len({scan.patient for scan in cohort.scans})
+    console.print(
+        f"Scans: {len(cohort.scans)}. Patients: {patients}. "
+        f"Errors: {len(findings.errors)}. Warnings: {len(findings.warnings)}."
+    )
+
+
+def print_verdict(verdict: "Verdict", in_full: bool) -> None:
+    from petgate.workflows.tasks.task import task_named
+
+    for table in task_named(verdict.task).describe(verdict) if in_full else ():
+        _print_table(table, verdict.simulated)
+    console.print(_headline(verdict.model, verdict), verdict.reason, sep="\n")
+    for check in verdict.objections if in_full else ():
+        console.print(f"  {check}", soft_wrap=True)
+
+
+def print_comparison(standings: Sequence["Standing"]) -> None:
+    """One table for each task and hold-out: figures from two hold-outs cannot be compared."""
+    from petgate.workflows.tasks.task import task_named
+
+    groups = defaultdict(list)
+    for standing in standings:
+        if standing.verdict:
+            groups[standing.version.task, standing.verdict.hashes.holdout].append(
+                (standing, standing.verdict)
+            )
+    for (task, holdout), group in groups.items():
+        for table in task_named(task).compare(
+            {f"{s.version.recipe} v{s.version.number}": v for s, v in group}
+        ):
+            _print_table(table, group[0][1].simulated)
+        console.print(f"Versions tried on this hold-out ({holdout[:8]}): {group[0][0].versions_tried}.\n")
+        for standing, verdict in group:
+            console.print(_headline(str(standing.version) + ", the champion" * standing.champion, verdict))
+            console.print(Padding(Text(verdict.reason), (0, 0, 0, 2), expand=False))
+        console.print()
+    for standing in standings:
+        if standing.verdict is None:
+            console.print(f"{standing.version}: not evaluated")
+
+
+def print_history(records: Sequence["History"], events: Sequence["Entry"]) -> None:
+    for event in events:
+        outcome = "" if event.state == "done" else f" {event.state.upper()}"
+        heading = f"{event.time:%Y-%m-%d %H:%M:%S} UTC  {event.user}  {event.action} {event.model}{outcome}"
+        console.print(heading, style="bold", soft_wrap=True)
+        if event.verdict:
+            hashes = f"files {str(event.files_sha256)[:8]}, hold-out {str(event.holdout_sha256)[:8]}"
+            console.print(f"  verdict: {event.verdict}, policy {event.policy}, {hashes}", soft_wrap=True)
+        for label, text in (("reason", event.reason), ("note", event.detail.partition("\n")[0])):
+            if text:
+                console.print(f"  {label}: {text}", soft_wrap=True)
+    for record in records:
+        console.print(f"Champion of {record.task}: {record.champion.model if record.champion else 'none'}.")
+        if not record.alias_agrees:
+            console.print(
+                f"Its alias was changed by hand; `petgate rollback {record.task}` puts it back.", style="red"
+            )
+
+
+def _headline(name: str, verdict: "Verdict") -> Text:
+    outcome = verdict.verdict, f"bold {_COLOURS[verdict.verdict]}"
+    return Text.assemble(
+        f"{name}: ", outcome, f" under the policy {verdict.policy}", _SIMULATED * verdict.simulated
+    )
+
+
+def _print_table(text: "TextTable", simulated: bool) -> None:
+    console.print(text.title + _SIMULATED * simulated, style="bold")
+    table = new_table(*text.headers)
+    table.padding = (0, 0, 0, 1)
+    for column in table.columns[1:]:
+        column.justify = "right"
+    for row in text.rows:
+        table.add_row(*row, style="bold underline" if len(row) == 1 else None)
+    console.print(table)
+    if text.note:
+        console.print(text.note)

@@ -1,0 +1,87 @@
+"""Statistics over patients, whose visits and lesions are not independent and so are averaged first.
+
+Nothing here skips a NaN: it spreads to the result, and no limit accepts it.
+"""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike, NDArray
+from scipy import special
+
+Values = NDArray[np.float64]
+
+#: Differences under this share of the reference are what saving an image as float32 leaves.
+_ROUNDING = 1e-5
+_MOST_PATIENTS = 10_000
+
+
+def by_patient(patients: Any, values: ArrayLike) -> Values:
+    """Each patient's mean, in the order of first appearance."""
+    codes, _ = pd.factorize(np.asarray(patients))
+    return np.bincount(codes, np.asarray(values, np.float64)) / np.bincount(codes)
+
+
+def mean(values: Values) -> float:
+    with np.errstate(invalid="ignore"):
+        return float(values.mean()) if values.size else math.nan
+
+
+def sd(values: Values) -> float:
+    return float(values.std(ddof=1)) if values.size > 1 and np.isfinite(values).all() else math.nan
+
+
+def interval(values: Values, confidence_percent: float = 95.0) -> tuple[float, float]:
+    """Student's interval of the mean."""
+    half = float(_half_width(sd(values), max(values.size, 2), confidence_percent))
+    return mean(values) - half, mean(values) + half
+
+
+def paired_p(reference: Values, prediction: Values) -> float:
+    """Two-sided paired t-test; 1 where there is no difference beyond rounding."""
+    difference = prediction - reference
+    spread = sd(difference)
+    if math.isnan(spread):
+        return math.nan
+    if np.abs(difference).max() <= _ROUNDING * np.abs(reference).mean():
+        return 1.0
+    t = abs(mean(difference)) * math.sqrt(difference.size) / spread if spread else math.inf
+    return float(2 * special.stdtr(difference.size - 1, -t))
+
+
+def patients_to_fit(values: Values, margin: float, confidence_percent: float) -> int | None:
+    """How many patients would bring the interval within ±margin, were the mean and SD to stay as they are."""
+    counts = np.arange(2, _MOST_PATIENTS)
+    fits = abs(mean(values)) + _half_width(sd(values), counts, confidence_percent) < margin
+    return int(counts[fits.argmax()]) if fits.any() else None
+
+
+def significantly_larger(errors: Mapping[str, tuple[Values, Values]]) -> list[str]:
+    """Each named error, in per cent by patient, in which the first of a pair exceeds the second.
+
+    One-sided paired t-tests at 0.05, with Holm's correction for their number.
+    """
+    findings, p_values = [], []
+    for name, (new, old) in errors.items():
+        if new.size > 1:
+            # Adding the whole makes float32 rounding of the uptake count as no difference.
+            half = paired_p(100 + old, 100 + new) / 2
+            p_values.append(half if new.mean() > old.mean() else 1 - half)
+            findings.append(f"{name} is {new.mean():.3g}% against {old.mean():.3g}%")
+    adjusted = holm(np.array(p_values))
+    return [f"{finding} (p = {p:.2g})" for finding, p in zip(findings, adjusted, strict=True) if p < 0.05]
+
+
+def holm(p_values: Values) -> Values:
+    """P-values adjusted for being many, by Holm's step-down method."""
+    order = np.argsort(p_values)
+    adjusted = np.empty_like(p_values)
+    adjusted[order] = np.maximum.accumulate(p_values[order] * np.arange(p_values.size, 0, -1))
+    return np.minimum(adjusted, 1.0)
+
+
+def _half_width(spread: float, count: Any, confidence_percent: float) -> Any:
+    return special.stdtrit(count - 1, 0.5 + confidence_percent / 200) * spread / np.sqrt(count)

@@ -1,0 +1,144 @@
+"""`verdict.json`: the gate's decision, and the evidence that it holds for. It names no patient."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeVar
+
+from pydantic import BeforeValidator, ConfigDict, Field, PlainSerializer
+
+import petgate
+from petgate.errors import BadInput
+from petgate.evaluation.fitness import Domain
+from petgate.settings import Record
+
+#: The one case of a selftest that must pass.
+REFERENCE = "the reference itself"
+V = TypeVar("V", bound="Verdict")
+
+
+def _to_json(value: float) -> float | str | None:
+    return (
+        value
+        if math.isfinite(value)
+        else None
+        if math.isnan(value)
+        else "Infinity"
+        if value > 0
+        else "-Infinity"
+    )
+
+
+#: Strict JSON has no NaN or infinity: they are stored as null and as "Infinity".
+Figure = Annotated[
+    float,
+    Field(allow_inf_nan=True),
+    BeforeValidator(lambda value: math.nan if value is None else value),
+    PlainSerializer(_to_json, when_used="json"),
+]
+Outcome = Literal["pass", "fail", "insufficient", "not_assessed"]
+
+
+class Check(Record):
+    rule: str  # its section of the policy
+    name: str
+    voi: str | None = None
+    value: Figure
+    comparison: Literal["<", "<=", ">", ">="]
+    limit: float
+    unit: str = ""
+    outcome: Outcome
+    interval: tuple[Figure, Figure] | None = None  # over patients; 95%, but for `equivalence` its own
+    note: str = ""
+
+    @property
+    def subject(self) -> str:
+        return f"{self.voi} {self.name}" if self.voi else self.name
+
+    @property
+    def shown_value(self) -> str:
+        if math.isnan(self.value):
+            return "undefined"
+        # Three digits, or as many more as it takes not to look like the limit.
+        texts = [f"{self.value:.{digits}g}" for digits in range(3, 9)]
+        plain = [text for text in texts if "e+" not in text] or texts
+        return next((text for text in plain if float(text) != self.limit), plain[0]) + self.unit
+
+    @property
+    def shown_limit(self) -> str:
+        return f"{self.comparison} {self.limit:g}{self.unit}"
+
+    def __str__(self) -> str:
+        note = f" ({self.note})" if self.note else ""
+        return f"{self.rule}: {self.subject} is {self.shown_value}, must be {self.shown_limit}{note}"
+
+
+class Hashes(Record):
+    """SHA-256 of all that a verdict rests on. It is stale once any of them changes."""
+
+    model: str  # the model's files, or the predictions
+    holdout: str
+    policy: str
+
+
+@dataclass(frozen=True)
+class Decision:
+    verdict: Literal["pass", "fail", "insufficient"]
+    reason: str
+    checks: tuple[Check, ...]
+    patients_needed: int | None = None
+
+    @property
+    def failed_rules(self) -> list[str]:
+        return failed_rules(self.checks)
+
+
+class Verdict(Record):
+    """What every task's verdict holds. Each task adds its own figures, which this class reads past."""
+
+    model_config = ConfigDict(extra="ignore")
+
+    format: Literal[1] = 1
+    task: str
+    verdict: Literal["pass", "fail", "insufficient"]
+    reason: str
+    model: str
+    policy: str
+    simulated: bool
+    patients: int
+    scans: int
+    patients_needed: int | None
+    checks: tuple[Check, ...]
+    hashes: Hashes
+    rules: dict[str, Any]
+    domain: Domain | None
+    petgate: str = petgate.__version__
+
+    @property
+    def objections(self) -> list[Check]:
+        """What stands in the way of a pass, missing evidence first."""
+        return [
+            check for outcome in ("insufficient", "fail") for check in self.checks if check.outcome == outcome
+        ]
+
+    def figures(self) -> dict[str, float]:
+        """By the same names for every model of the task, so that MLflow's compare view lines them up."""
+        return {}
+
+    def headline(self) -> dict[str, float]:
+        """Few enough figures for `dvc metrics show` to fit a terminal."""
+        return {}
+
+
+def failed_rules(checks: Iterable[Check]) -> list[str]:
+    return list(dict.fromkeys(check.rule for check in checks if check.outcome == "fail"))
+
+
+def read_verdict(path: Path, kind: type[V]) -> V:
+    try:
+        return kind.model_validate_json(path.read_bytes())
+    except ValueError as error:
+        raise BadInput(
+            path, "it is damaged, or from a newer petgate", "Upgrade, or evaluate again"
+        ) from error

@@ -1,0 +1,80 @@
+"""SUVpeak, SNR and CNR of one lesion."""
+
+import math
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import ndimage
+
+from petgate.quantify.outline import Spacing
+
+PEAK_RADIUS_MM = 6.204  # a sphere of 1 mL
+MARGIN_MM = 2.0
+_SAMPLING_MM = 0.15
+
+
+@dataclass(frozen=True)
+class LesionUptake:
+    suvpeak: float
+    snr: float
+    cnr: float
+
+
+@dataclass(frozen=True, eq=False)
+class Lesion:
+    """A lesion and its background, as masks within `box`, which has room for the peak's sphere."""
+
+    box: tuple[slice, ...]
+    mask: NDArray[np.bool_]
+    margin: NDArray[np.bool_]
+    spacing_mm: Spacing
+
+    def values(self, image: NDArray[Any]) -> NDArray[np.float64]:
+        return image[self.box][self.mask].astype(np.float64)
+
+    def measure(self, image: NDArray[Any]) -> LesionUptake:
+        """SNR and CNR are not finite for a lesion with no SD; nor is CNR without a margin."""
+        region = image[self.box].astype(np.float64)
+        inside, around = region[self.mask], region[self.margin]
+        sphere = peak_kernel(self.spacing_mm)
+        # Where the sphere leaves the field of view, the mean is of the part that was seen.
+        seen = ndimage.correlate(np.ones_like(region), sphere, mode="constant")
+        peak = (ndimage.correlate(region, sphere, mode="constant") / seen)[self.mask].max()
+        with np.errstate(divide="ignore", invalid="ignore"):
+            sd = inside.std(ddof=1) if inside.size > 1 else np.nan
+            background = around.mean() if around.size else np.nan
+            return LesionUptake(
+                float(peak), float(inside.mean() / sd), float((inside.mean() - background) / sd)
+            )
+
+
+def find_lesions(lesions: NDArray[Any], organs: NDArray[Any], spacing_mm: Spacing) -> dict[int, Lesion]:
+    """Each numbered lesion, with a margin of 2 mm or one voxel, inside the body and outside all lesions."""
+    reach = np.maximum(MARGIN_MM / np.array(spacing_mm), 1.0)
+    offsets = np.meshgrid(*(np.arange(-int(r), int(r) + 1) / r for r in reach), indexing="ij")
+    neighbourhood = np.sum(np.square(offsets), axis=0) <= 1 + 1e-9
+    room = [max(side // 2, 1) for side in peak_kernel(spacing_mm).shape]
+    found = {}
+    for number, tight in enumerate(ndimage.find_objects(lesions), 1):
+        if tight is not None:
+            box = tuple(slice(max(s.start - n, 0), s.stop + n) for s, n in zip(tight, room, strict=True))
+            mask = lesions[box] == number
+            margin = ndimage.binary_dilation(mask, neighbourhood) & (lesions[box] == 0) & (organs[box] > 0)
+            found[number] = Lesion(box, mask, margin, spacing_mm)
+    return found
+
+
+@lru_cache(maxsize=16)
+def peak_kernel(spacing_mm: Spacing) -> NDArray[np.float64]:
+    """The share of each voxel that lies inside a 1 mL sphere about the central voxel."""
+    squares, blocks = [], []
+    for mm in spacing_mm:
+        voxels, samples = 2 * math.ceil(PEAK_RADIUS_MM / mm - 0.5) + 1, math.ceil(mm / _SAMPLING_MM)
+        squares.append((((np.arange(voxels * samples) + 0.5) / samples - voxels / 2) * mm) ** 2)
+        blocks += [voxels, samples]
+    x, y, z = squares
+    inside = x[:, None, None] + y[:, None] + z <= PEAK_RADIUS_MM**2
+    return inside.reshape(blocks).mean(axis=(1, 3, 5))

@@ -1,0 +1,110 @@
+"""The HTTP API."""
+
+import shutil
+import tempfile
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
+
+from fastapi import FastAPI, File, Response, UploadFile
+
+import petgate
+from petgate.errors import BadInput, Refused
+from petgate.imaging.nifti import write_nifti
+from petgate.imaging.volume import Volume
+from petgate.models.attenuation.model import AttenuationModel
+from petgate.registry.promotion import NoChampion
+from petgate.registry.store import Store
+from petgate.registry.versions import find
+from petgate.serving.guard import error, guard
+from petgate.serving.served import Served
+from petgate.workflows.choice import Loaded
+from petgate.workflows.correction import correct_scan
+from petgate.workflows.tasks.task import TASKS
+
+Upload = Annotated[UploadFile, File()]
+#: Takes the model and the folder of the uploads; gives the image, and how the scan was unlike the evidence.
+Job = Callable[[Loaded[Any], Path], tuple[Volume, list[str]]]
+
+_one_job_at_a_time = threading.Lock()
+
+
+def create_app(store: Store, model: str | None = None, always_allow_unvalidated: bool = False) -> FastAPI:
+    """Raises `Refused` at once if a champion fails verification, or if there is nothing to serve."""
+    named = {find(store, model, *TASKS).task: model} if model else {}
+    correcting = Served(store, "attenuation", named.get("attenuation"), AttenuationModel.load)
+    served: list[Served[Any]] = [correcting]
+    _status(served)
+    # The interactive documentation pages would load scripts from the internet.
+    app = FastAPI(title="petgate", version=petgate.__version__, docs_url=None, redoc_url=None)
+    app.middleware("http")(guard)
+    for unavailable in (Refused, BadInput):
+        app.add_exception_handler(unavailable, lambda request, cause: error(503, str(cause)))
+
+    @app.get("/health")
+    def health() -> dict[str, Any]:
+        """Which model answers for each task; null for a task with no champion."""
+        return {"status": "ok", "models": _status(served)}
+
+    @app.post("/v1/correct", response_class=Response)
+    def correct(scan: Upload, allow_unvalidated: bool = False) -> Response:
+        """Correct a NIfTI image in SUVbw. The reply is a .nii.gz on the same grid."""
+        allow = allow_unvalidated or always_allow_unvalidated
+        return _answer(
+            correcting, lambda loaded, folder: correct_scan(loaded, _save(scan, folder / "scan"), allow)
+        )
+
+    return app
+
+
+def _status(served: list[Served[Any]]) -> dict[str, Any]:
+    status: dict[str, Any] = {}
+    lacking = []
+    for one in served:
+        try:
+            choice = one.current().choice
+        except NoChampion as absence:
+            status[one.task] = None
+            lacking.append(absence)
+        else:
+            status[one.task] = {
+                "model": choice.version.name,
+                "recipe": choice.version.recipe,
+                "promoted": choice.promoted,
+                "verdict": choice.verdict,
+            }
+    if len(lacking) == len(served):
+        raise lacking[0]
+    return status
+
+
+def _answer(served: Served[Any], job: Job) -> Response:
+    with _one_job_at_a_time, tempfile.TemporaryDirectory() as scratch:
+        loaded, folder = served.current(), Path(scratch)
+        try:
+            image, objections = job(loaded, folder)
+        except (BadInput, Refused) as cause:
+            message = (
+                str(cause).replace(f"{folder}/", "").replace("--allow-unvalidated", "?allow_unvalidated=true")
+            )
+            return error(400 if isinstance(cause, BadInput) else 422, message)
+        write_nifti(image, folder / "result.nii.gz")
+        headers = {
+            "Content-Disposition": 'attachment; filename="result.nii.gz"',
+            "Petgate-Model": loaded.choice.version.name,
+            "Petgate-Verdict": loaded.choice.verdict,
+            "Petgate-Promotion": "champion" if loaded.choice.promoted else "unpromoted",
+            "Petgate-Scan": "unvalidated" if objections else "fit",
+        }
+        return Response(
+            (folder / "result.nii.gz").read_bytes(), media_type="application/gzip", headers=headers
+        )
+
+
+def _save(upload: UploadFile, stem: Path) -> Path:
+    """The upload's own name may be a patient's, so only its ending is kept."""
+    path = stem.with_suffix(".nii" if (upload.filename or "").lower().endswith(".nii") else ".nii.gz")
+    with path.open("wb") as file:
+        shutil.copyfileobj(upload.file, file)
+    return path

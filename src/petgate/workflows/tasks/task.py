@@ -1,0 +1,130 @@
+"""What the pipeline needs to know of a kind of model. Import slow libraries inside the methods."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from importlib import import_module
+from pathlib import Path
+from typing import Any, ClassVar
+
+import pandas as pd
+
+from petgate.cohort.manifest import Cohort, Scan
+from petgate.cohort.study import content_sha256
+from petgate.errors import BadInput
+from petgate.evaluation.fitness import Domain
+from petgate.evaluation.holdout import Holdout
+from petgate.evaluation.leakage import Seen
+from petgate.evaluation.output import Evaluation
+from petgate.evaluation.policy import Policy
+from petgate.evaluation.report import TextTable
+from petgate.evaluation.verdict import Decision, Verdict
+from petgate.settings import Record
+
+#: Each is a registered model in MLflow, and a module beside this one with a `TASK`.
+TASKS = ("attenuation",)
+
+Report = Callable[[int, int], None]  # done, total
+
+
+@dataclass(frozen=True)
+class TrainingJob:
+    name: str
+    recipe: Any  # of the task's `recipe_type`
+    recipe_file: Path
+    scans: Sequence[Scan]  # training and validation
+    seed: int
+    folder: Path  # empty; for the model's files
+    checkpoint: Path  # a file that outlives a kill; its name changes with the recipe, data, seed and code
+    plot: Path  # a PNG for `dvc plots show`
+    report: Report
+
+
+@dataclass(frozen=True)
+class Trained:
+    domain: Domain
+    seen: Seen
+    curves: Sequence[Mapping[str, float]] = ()  # each point has an `iteration`
+
+
+@dataclass(frozen=True)
+class StoredModel:
+    """A registered version's verified files."""
+
+    name: str
+    sha256: str
+    folder: Path
+    seen: Seen
+
+
+class Task(ABC):
+    name: ClassVar[str]
+    recipe_type: ClassVar[type]
+    rules_type: ClassVar[type[Record]]
+    verdict_type: ClassVar[type[Verdict]]
+    #: A row of the cohort is this task's if it fills one of these columns.
+    needs_any: ClassVar[tuple[str, ...]]
+    #: The cells and libraries that training depends on.
+    learning_columns: ClassVar[tuple[str, ...]]
+    libraries: ClassVar[tuple[str, ...]]
+
+    def learning_scans(self, cohort: Cohort) -> tuple[Scan, ...]:
+        scans = [s for s in cohort.split("train", "validation") if any(getattr(s, c) for c in self.needs_any)]
+        if not any(scan.split == "train" for scan in scans):
+            raise BadInput(
+                cohort.path,
+                f"no row has the split train and {' or '.join(self.needs_any)}, as {self.name} models need",
+                f"Add such patients, or take the {self.name} models out of params.yaml",
+            )
+        cohort.require(scans, "ac")
+        return tuple(scans)
+
+    def learning_sha256(self, cohort: Cohort) -> str:
+        return content_sha256(self.learning_scans(cohort), ("patient", "split", *self.learning_columns))
+
+    def holdout(self, cohort: Cohort, split: str = "holdout") -> Holdout:
+        return Holdout.of(cohort, split, self.needs_any)
+
+    def selftest_scans(self, cohort: Cohort) -> Holdout:
+        return self.holdout(cohort)
+
+    def recipe_inputs(self, recipe: Any, recipe_file: Path) -> list[Path]:
+        """Further files that a recipe names."""
+        return []
+
+    @abstractmethod
+    def train(self, job: TrainingJob) -> Trained: ...
+
+    @abstractmethod
+    def package(self, model_folder: Path, out: Path) -> None:
+        """Wrap the model's files for `mlflow.pyfunc.load_model`."""
+
+    @abstractmethod
+    def evaluate(
+        self, model: StoredModel, holdout: Holdout, policy: Policy[Any], report: Report
+    ) -> Evaluation: ...
+
+    @abstractmethod
+    def selftest(self, holdout: Holdout, policy: Policy[Any], report: Report) -> dict[str, Decision]:
+        """The decision on `REFERENCE`, and on each known-bad case."""
+
+    @abstractmethod
+    def where_worse(self, challenger: pd.DataFrame, champion: pd.DataFrame) -> list[str]:
+        """From two `metrics` tables of one hold-out, each way in which the first is significantly worse."""
+
+    @abstractmethod
+    def error(self, verdict: Any) -> float:
+        """The one figure by which `demo` chooses among models that passed; lower is better."""
+
+    @abstractmethod
+    def describe(self, verdict: Any) -> Sequence[TextTable]: ...
+
+    @abstractmethod
+    def compare(self, verdicts: Mapping[str, Any]) -> Sequence[TextTable]:
+        """Verdicts on one hold-out, by the name to show."""
+
+
+def task_named(name: str) -> Task:
+    if name not in TASKS:
+        raise BadInput(name, "there is no such task", f"Use {' or '.join(TASKS)}")
+    return import_module(f"{__package__}.{name}").TASK
