@@ -60,13 +60,13 @@ def take(exam: Exam, key: Key, data: Path, names: NameMap, dry_run: bool) -> Out
     folder = data / patient.pseudonym / patient.exams[exam.key].folder
     outcome = Outcome(exam, patient.pseudonym, "refused", tuple(exam.images), exam.notes, folder)
     if exam.fault:
-        return replace(outcome, notes=(f"Refused, as {exam.fault}",))
+        return replace(outcome, notes=(f"Not imported, as {exam.fault}",))
     if "ac" not in exam.images:
         return replace(outcome, state="left out", notes=("Left out of the cohort, as it has no AC.",))
     try:
         prepared = prepare(exam, folder, names, key)
     except BadInput as error:
-        return replace(outcome, notes=(f"Refused, as {error.cause}. {error.remedy}.",))
+        return replace(outcome, notes=(f"Not imported, as {error.cause}. {error.remedy}.",))
     receipt = prepared.receipt
     outcome = replace(outcome, receipt=receipt, columns=receipt.columns, notes=(*exam.notes, *receipt.notes))
     if not prepared.volumes:

@@ -1,5 +1,6 @@
 """The exams in a folder tree of DICOM."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -27,6 +28,7 @@ from petgate.imaging.masks.names import NameMap
 
 #: Reconstructions of one acquisition begin together; a delayed or second scan begins minutes later.
 _ONE_ACQUISITION_S = 120
+_MASK_FOLDER = re.compile("mask|seg|label|contour|organ|lesion", re.IGNORECASE)
 
 
 @dataclass(eq=False, repr=False)
@@ -180,8 +182,8 @@ def _attach_nifti(
     owned: dict[_Acquisition | None, list[Path]] = defaultdict(list)
     for file in files:
         nearest = next((folder for folder in file.parents if folder in below), root)
-        # From further off, as in masks/another-patient/tool/, it may as well be somebody else's.
-        is_near = len(file.relative_to(nearest).parts) <= 2 or nearest != root
+        # Any other folder on the way may be that of a patient whose scans are not here.
+        is_near = all(map(_MASK_FOLDER.search, file.relative_to(nearest).parts[:-1]))
         owned[below[nearest][0] if len(below.get(nearest, [])) == 1 and is_near else None].append(file)
     strays = owned.pop(None, [])
     for owner, own in owned.items():

@@ -11,10 +11,17 @@ from pydicom.pixels.decoders.base import get_decoder
 from pydicom.pixels.utils import pixel_array
 
 from petgate.errors import BadInput
+from petgate.imaging.dicom import jpeg
 from petgate.imaging.dicom.file import COPY_AGAIN, parsing, read_dataset
 from petgate.imaging.dicom.series import Slice
 from petgate.imaging.dicom.stack import Stack
 
+#: Named, since pydicom would prefer GDCM wherever that happens to be installed.
+_PLUGINS = {
+    **dict.fromkeys(jpeg.SYNTAXES, jpeg.PLUGIN),
+    **dict.fromkeys(uid.JPEG2000TransferSyntaxes, "pylibjpeg"),
+    **dict.fromkeys(uid.JPEGLSTransferSyntaxes, "pyjpegls"),
+}
 _JPEG_FRAME_MARKERS = {0xC0, 0xC1, 0xC2, 0xC3, 0xF7}
 
 
@@ -84,4 +91,5 @@ def _stored(piece: Slice) -> NDArray[Any]:
         return np.fromfile(piece.path, piece.plain_type, count, offset=offset).reshape(piece.shape)
     dataset = read_dataset(piece.path)
     require_decodable(dataset, piece.path)
-    return pixel_array(dataset, raw=True).reshape(piece.shape)
+    plugin = _PLUGINS.get(dataset.file_meta.TransferSyntaxUID, "")
+    return pixel_array(dataset, raw=True, decoding_plugin=plugin).reshape(piece.shape)

@@ -60,4 +60,7 @@ def _tracer(series: Series) -> str | None:
         item = tracer_item(series.header)
         coded = [tags.text(code, "CodeMeaning") for code in item.get("RadiopharmaceuticalCodeSequence") or []]
         names = [tags.text(item, "Radiopharmaceutical"), *coded]
+    if "FDG" in map(tracer_name, names):
+        return "FDG"
+    # Anything else is free text that goes into files.
     return next(filter(None, (tracer_name(series.without_identity(name)) for name in names)), None)

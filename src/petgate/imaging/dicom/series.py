@@ -22,7 +22,8 @@ _SHARED_BY_TRACER = (
     *("RadionuclideTotalDose", "RadionuclideHalfLife"),
     *("RadiopharmaceuticalStartTime", "RadiopharmaceuticalStartDateTime"),
 )
-_BY_CLASS = {uid.PositronEmissionTomographyImageStorage: "PT", uid.CTImageStorage: "CT"}
+_SLICE_CLASSES = (uid.PositronEmissionTomographyImageStorage, uid.CTImageStorage)
+_LOSSY = (uid.JPEGBaseline8Bit, uid.JPEGExtended12Bit, uid.JPEGLSNearLossless)
 
 
 @dataclass(frozen=True, slots=True)
@@ -164,7 +165,7 @@ def _series_key(dataset: Dataset, path: Path) -> tuple[str, ...] | None:
     kind = dataset.file_meta.get("MediaStorageSOPClassUID")
     if kind == uid.MediaStorageDirectoryStorage:
         return None
-    if not tags.code(dataset, "SeriesInstanceUID") or (kind in _BY_CLASS and "Rows" not in dataset):
+    if not tags.code(dataset, "SeriesInstanceUID") or (kind in _SLICE_CLASSES and "Rows" not in dataset):
         raise BadInput(path, "its header is damaged or cut short", COPY_AGAIN)
     # Some CT scanners file the scout with the slices.
     scout = str("LOCALIZER" in tags.code(dataset, "ImageType"))
@@ -204,7 +205,8 @@ def _slice(opened: Opened, path: Path) -> Slice:
         slope=tags.number(dataset, "RescaleSlope"),
         intercept=tags.to_number(tags.code(dataset, "RescaleIntercept") or "0"),
         index=tags.unsigned(dataset, "ImageIndex"),
-        lossy=tags.code(dataset, "LossyImageCompression") == "01",
+        lossy=tags.code(dataset, "LossyImageCompression") == "01"
+        or dataset.file_meta.TransferSyntaxUID in _LOSSY,
         plain_pixels=opened.plain_pixels,
         plain_type=("<i2" if signed else "<u2") if plain == [16, 16, 1] else None,
         cut_short=opened.cut_short,

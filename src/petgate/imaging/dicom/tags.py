@@ -2,7 +2,6 @@
 
 import math
 import re
-import struct
 from dataclasses import dataclass
 from datetime import date
 from functools import cache
@@ -75,9 +74,9 @@ def to_number(written: str) -> float | None:
 def unsigned(dataset: Dataset, name: str) -> int:
     """A 16-bit binary value; 0 if absent."""
     value = _value(dataset, name)
-    if isinstance(value, bytes) and value:
-        return struct.unpack(">H" if dataset.original_encoding[1] is False else "<H", value[:2])[0]
-    return int(value or 0)
+    if isinstance(value, bytes):
+        return int.from_bytes(value[:2], "big" if dataset.original_encoding[1] is False else "little")
+    return value if isinstance(value, int) else 0
 
 
 def made_by(dataset: Dataset, tag: PrivateTag) -> bool:
