@@ -83,7 +83,7 @@
   cause: nac and ac are identical, but for a factor at most
   remedy: Give the series reconstructed without attenuation correction as nac
 
-# How much more the ac favours deep tissue over the skin than the nac does. Correction gives about 3.
+# How much more the ac favours deep tissue over the skin than the nac does. Correction gives about 2.
 - type: expect_column_values_to_be_between
   kwargs: {column: deepening, min_value: 0.9}
   file: nac
@@ -98,7 +98,7 @@
   remedy: Export it again with its orientation
 
 - type: expect_column_values_to_be_between
-  kwargs: {column: organs_shift_mm, max_value: 10}
+  kwargs: {column: organs_shift_mm, max_value: 9}
   file: organs
   cause: "the mask seems shifted: it fits the PET better {organs_shift_mm:.0f} mm away"
   remedy: Use the mask of this exam, with its origin intact
@@ -110,11 +110,11 @@
   cause: the left and right kidney are swapped
   remedy: Label the patient's left kidney 5 and the right one 6
 
-# The hottest lesion over its surroundings.
+# For lesions that do not stand out from their surroundings, how many times more they would elsewhere.
 - type: expect_column_values_to_be_between
-  kwargs: {column: lesion_contrast, min_value: 1.15}
+  kwargs: {column: lesion_misfit, max_value: 1.35}
   file: lesions
-  cause: no lesion is hotter than its surroundings, so the mask seems mirrored or shifted
+  cause: "the mask seems mirrored or shifted: its lesions are not hot where they lie, and would be elsewhere"
   remedy: Use the mask of this exam, with its geometry intact; leave out lesions that have resolved
 
 - type: expect_column_values_to_be_null

@@ -14,7 +14,7 @@ from petgate.imaging.labels import Organ
 from petgate.imaging.read import read_ct, read_labels
 from petgate.imaging.volume import Volume
 from petgate.quantify.agreement import agreement
-from petgate.quantify.alignment import lesion_contrast, organ_alignment
+from petgate.quantify.alignment import lesion_misfit, organ_alignment
 from petgate.quantify.appearance import appearance
 from petgate.quantify.percist import why_not_comparable
 
@@ -26,7 +26,7 @@ TEXTS = (*FAULTS, "splits", "not_comparable")
 NUMBERS = (
     *("has_ac", "has_nac", "has_outline", "split_count", "copy_of_line", "simulated_among_real"),
     *("tissue_suv", "liver_suv", "nac_ac_correlation", "deepening"),
-    *("organs_shift_mm", "organs_mirror_gain", "kidney_sides_mm", "lesion_contrast"),
+    *("organs_shift_mm", "organs_mirror_gain", "kidney_sides_mm", "lesion_misfit"),
 )
 
 
@@ -84,7 +84,7 @@ def _measure_scan(scan: Scan) -> tuple[Facts, list[Sketch]]:
     organs = attempt("organs" if scan.organs else "ct", read_organs, scan, ac)
     lesions = attempt("lesions", read_lesions, scan, ac)
     if lesions is not None and lesions.any():
-        facts["lesion_contrast"] = lesion_contrast(ac.array, lesions, ac.spacing_mm)
+        facts["lesion_misfit"] = lesion_misfit(ac.array, lesions, ac.spacing_mm)
     if organs is not None:
         facts |= _organ_facts(
             Study(scan, ac, nac, organs, np.zeros_like(organs) if lesions is None else lesions)

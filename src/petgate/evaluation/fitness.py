@@ -10,8 +10,8 @@ from petgate.settings import Record
 
 #: Patients' size alone moves uncorrected tissue values about twofold. Another calibration moves them further.
 _LEVEL_FACTOR = 2.0
-#: Correction raises the depth ratio about threefold.
-_DEPTH_FACTOR = 1.5
+#: Correction raises the depth ratio by this much at least.
+_DEPTH_FACTOR = 1.4
 
 
 @dataclass(frozen=True)
@@ -83,6 +83,8 @@ class Domain(Record):
             low, high = self.tissue_suv
             if not low / _LEVEL_FACTOR <= level <= high * _LEVEL_FACTOR:
                 signs.append(f"typical tissue reads SUV {level:.2g}, against {low:.2g} to {high:.2g}")
+            if not self.corrected and level > high * _LEVEL_FACTOR and scan.provenance.corrected is None:
+                signs.append("it may be already corrected for attenuation")
         return [f"its calibration differs ({', and '.join(signs)})"] if signs else []
 
 

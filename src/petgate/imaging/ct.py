@@ -8,7 +8,7 @@ from petgate.imaging.labels import Organ
 from petgate.imaging.volume import Volume
 
 AIR_HU = -1000.0
-_TISSUE_HU = -400.0
+_TISSUE_HU = -350.0
 #: Anything thinner is couch, mattress or cable.
 _THINNEST_LIMB_MM = 14.0
 #: Parts under this share of the largest are not the body (arms that never touch the trunk are above it).

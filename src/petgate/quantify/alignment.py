@@ -8,11 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import fft, ndimage
 
+from petgate.quantify.lesion import find_lesions
 from petgate.quantify.outline import Spacing
 
 _COARSEST_MM = 8.0
 _EDGE_MM = 15.0
 _SEARCH_MM = 60.0
+_STANDS_OUT = 1.25
 
 
 @dataclass(frozen=True)
@@ -27,9 +29,7 @@ class Alignment:
 
 def organ_alignment(pet: NDArray[Any], organs: NDArray[Any], spacing_mm: Spacing) -> Alignment:
     """Paints each label with its mean uptake, and looks for that picture in the PET."""
-    steps = [max(int(_COARSEST_MM / mm), 1) for mm in spacing_mm]
-    coarse = tuple(slice(None, None, step) for step in steps)
-    voxel_mm = np.multiply(spacing_mm, steps)
+    coarse, voxel_mm = _coarse(spacing_mm)
     image = np.log1p(np.maximum(pet[coarse], 0))
     wanted = _edges(image, voxel_mm)
 
@@ -38,26 +38,42 @@ def organ_alignment(pet: NDArray[Any], organs: NDArray[Any], spacing_mm: Spacing
         means = np.bincount(flat, image.ravel()) / np.maximum(np.bincount(flat), 1)
         return _edges(means.astype(np.float32)[labels[coarse]], voxel_mm)
 
-    matches, shifts_mm = _slide(painted(organs), wanted, voxel_mm)
+    matches, shifts = _slide(painted(organs), wanted, voxel_mm)
     return Alignment(
-        as_given=float(matches[shifts_mm == 0][0]),
+        as_given=float(matches[~shifts.any(axis=1)][0]),
         shifted=float(matches.max()),
-        shift_mm=float(shifts_mm.ravel()[matches.argmax()]),
+        shift_mm=float(np.linalg.norm(shifts[matches.argmax()] * voxel_mm)),
         mirrored=max(float((painted(np.flip(organs, axis)) * wanted).sum()) for axis in range(3)),
     )
 
 
-def lesion_contrast(pet: NDArray[Any], lesions: NDArray[Any], spacing_mm: Spacing) -> float:
-    """The largest ratio of a lesion's mean to the median around it."""
-    reach = [math.ceil(_EDGE_MM / mm) for mm in spacing_mm]
-    best = 0.0
-    for number, tight in enumerate(ndimage.find_objects(lesions), 1):
-        if tight is not None:
-            box = tuple(slice(max(s.start - n, 0), s.stop + n) for s, n in zip(tight, reach, strict=True))
-            around = pet[box][lesions[box] == 0]
-            if around.size and (background := np.median(around)) > 0:
-                best = max(best, float(pet[box][lesions[box] == number].mean() / background))
-    return best
+def lesion_misfit(pet: NDArray[Any], lesions: NDArray[Any], spacing_mm: Spacing) -> float:
+    """For lesions that do not stand out where they lie, how many times more they would if mirrored or shifted.
+
+    It is 1 for lesions that do stand out, and near 1 for ones that have merely resolved.
+    """
+    as_given = _contrast(pet, lesions, spacing_mm)
+    if as_given >= _STANDS_OUT:
+        return 1.0
+    coarse, voxel_mm = _coarse(spacing_mm)
+    image, mask = np.log1p(np.maximum(pet[coarse], 0)), (lesions[coarse] > 0).astype(np.float32)
+    matches, shifts = _slide(mask, _edges(image, voxel_mm), voxel_mm)
+    shifted = np.roll(lesions, np.rint(shifts[matches.argmax()] * voxel_mm / spacing_mm).astype(int), (0, 1, 2))
+    others = [shifted, *(np.flip(lesions, axis) for axis in range(3))]
+    return max(_contrast(pet, other, spacing_mm) for other in others) / max(as_given, 1.0)
+
+
+def _contrast(pet: NDArray[Any], lesions: NDArray[Any], spacing_mm: Spacing) -> float:
+    """The typical ratio of a lesion's mean to that of the voxels that touch it."""
+    found = find_lesions(lesions, np.ones_like(lesions), spacing_mm).values()
+    rings = [(lesion.values(pet).mean(), pet[lesion.box][lesion.margin]) for lesion in found]
+    ratios = [inside / ring.mean() for inside, ring in rings if ring.sum() > 0]
+    return float(np.median(ratios)) if ratios else 0.0
+
+
+def _coarse(spacing_mm: Spacing) -> tuple[tuple[slice, ...], NDArray[np.float64]]:
+    steps = [max(int(_COARSEST_MM / mm), 1) for mm in spacing_mm]
+    return tuple(slice(None, None, step) for step in steps), np.multiply(spacing_mm, steps)
 
 
 def _edges(image: NDArray[Any], voxel_mm: NDArray[Any]) -> NDArray[np.float32]:
@@ -68,11 +84,11 @@ def _edges(image: NDArray[Any], voxel_mm: NDArray[Any]) -> NDArray[np.float32]:
 def _slide(
     moving: NDArray[Any], fixed: NDArray[Any], voxel_mm: NDArray[Any]
 ) -> tuple[NDArray[Any], NDArray[Any]]:
-    """The correlation at each shift within the search range, and each shift's length."""
+    """The correlation at each shift within the search range, and each shift in voxels."""
     offsets = [np.arange(-int(_SEARCH_MM / mm), int(_SEARCH_MM / mm) + 1) for mm in voxel_mm]
     shape = [
         fft.next_fast_len(size + axis[-1], real=True) for size, axis in zip(fixed.shape, offsets, strict=True)
     ]
     matches = fft.irfftn(fft.rfftn(fixed, shape) * fft.rfftn(moving, shape).conj(), shape)
     shifts = np.stack(np.meshgrid(*offsets, indexing="ij"), axis=-1)
-    return matches[np.ix_(*offsets)], np.linalg.norm(shifts * voxel_mm, axis=-1)
+    return matches[np.ix_(*offsets)].ravel(), shifts.reshape(-1, 3)

@@ -1,5 +1,6 @@
 """A model's files as an MLflow model, without pickle."""
 
+import warnings
 from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import Path
@@ -12,6 +13,8 @@ def save_pyfunc(
     model_folder: Path, out: Path, loader: str, signature: ModelSignature, libraries: Sequence[str]
 ) -> None:
     """The files end up at `data/<the folder's name>`. `loader` is a module that has `_load_pyfunc`."""
+    # An example would have to be a whole scan.
+    warnings.filterwarnings("ignore", ".*An input example was not provided")
     mlflow.pyfunc.save_model(
         str(out),
         loader_module=loader,
