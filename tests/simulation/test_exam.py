@@ -99,7 +99,7 @@ def test_every_exam_is_whole_finite_and_has_a_lesion_to_follow(patient, visit):
     assert [array.dtype.name for array in arrays] == ["float32", "float32", "int16", "uint8", "uint8"]
     assert len({array.shape for array in arrays}) == 1
     assert all(0 <= pet.min() < pet.max() < 150 for pet in (exam.nac, exam.ac))
-    assert set(np.unique(exam.organs)) >= set(Organ) - {Organ.BRAIN}
+    assert set(np.unique(exam.organs)) >= set(Organ) - {Organ.BRAIN, Organ.BLADDER}
     x, y, _ = np.nonzero(exam.organs)
     assert np.hypot(x - 23.5, y - 23.5).max() <= 23.5
     assert (exam.lesions == 1).sum() >= 2

@@ -31,6 +31,12 @@ def test_both_sexes_arm_positions_and_scan_ranges_occur(patients):
     assert len({(p.habitus.sex, p.habitus.arms_up, p.scan_range[1] > 0) for p in patients}) == 8
 
 
+def test_scans_run_from_half_a_metre_to_over_a_metre(patients):
+    lengths_mm = [top - bottom for bottom, top in (p.scan_range for p in patients)]
+    assert min(lengths_mm) < 700
+    assert max(lengths_mm) > 1100
+
+
 @given(seeds)
 def test_any_two_visits_are_comparable_by_percist(seed):
     patient = draw_patient(seed)
@@ -44,21 +50,24 @@ def test_any_two_visits_are_comparable_by_percist(seed):
 
 @given(seeds, st.integers(1, 40))
 def test_the_first_lesion_lasts_and_all_are_of_clinical_size(seed, visit):
-    lesions = draw_lesions(draw_patient(seed).layout, np.random.default_rng(seed))
-    assert 2 <= len(lesions) <= 7
+    lesions = draw_lesions(draw_patient(seed), np.random.default_rng(seed))
+    assert 3 <= len(lesions) <= 8
     assert lesions[0].at(visit)[0] >= 20
-    assert all(10 <= state[0] <= 52 for lesion in lesions if (state := lesion.at(visit)))
+    assert all(10 <= state[0] <= 72 for lesion in lesions if (state := lesion.at(visit)))
 
 
 def test_lesions_grow_shrink_vanish_and_appear_at_every_site(patients):
     rng = np.random.default_rng(0)
-    lesions = [lesion for p in patients for lesion in draw_lesions(p.layout, rng)]
+    lesions = [lesion for p in patients for lesion in draw_lesions(p, rng)]
     courses = [(lesion.at(1), lesion.at(3)) for lesion in lesions]
     assert {lesion.site for lesion in lesions} == {
         "lung",
         "liver",
         "bone",
         "mediastinum",
+        "heart",
+        "nodes",
+        "muscle",
         "kidney",
         "bladder",
     }

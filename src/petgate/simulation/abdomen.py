@@ -12,6 +12,10 @@ from petgate.simulation.skeleton import spine_column
 _GAS_HU = -980.0
 _URINE_HU = 10.0
 _KIDNEY_RADII = (27.0, 25.0, 54.0)
+#: As shares of the way from a kidney's middle to its poles.
+_CALYX_HEIGHTS = (-0.62, -0.25, 0.25, 0.62)
+_BUSY_LOOPS = 5
+_GUT_BOX = ((-105, -25, -810), (105, 45, -600))
 #: From the caecum to the rectum.
 _COLON: list[Point] = [
     (72, 25, -755),
@@ -46,7 +50,7 @@ def paint_abdomen(
     canvas.paint(belly, inside, fat_hu, 0.6 * belly.mottle(18, 0.25, anatomy))
     psoas = belly.mirrored().tube([(28, -34, -620), (42, -12, -735), (68, 18, -830)], [8, 20, 14])
     canvas.paint(belly, psoas, 50, 0.7)
-    _paint_gut(canvas, belly, np.maximum(inside + 3, 4 - psoas), layout, physiology)
+    _paint_gut(canvas, belly, np.maximum(inside + 3, 4 - psoas), cavity, physiology)
 
     upper = canvas.region((0, 10, layout.diaphragm_z - 95), (150, 110, 105))
     room = np.maximum(np.maximum(cavity[upper.box] + 2, below_diaphragm(upper, layout)), -spine_column(upper))
@@ -61,7 +65,7 @@ def paint_abdomen(
 
 
 def _paint_gut(
-    canvas: Canvas, belly: Region, room: Floats, layout: Layout, physiology: np.random.Generator
+    canvas: Canvas, belly: Region, room: Floats, cavity: Floats, physiology: np.random.Generator
 ) -> None:
     # Where two random fields both vanish is a tangle of winding curves: the small bowel.
     loops = 13 * np.hypot(belly.noise(24, physiology), belly.noise(24, physiology)) - 13
@@ -71,7 +75,17 @@ def _paint_gut(
 
     path = [(x + physiology.uniform(-8, 8), y, z + physiology.uniform(-14, 14)) for x, y, z in _COLON]
     colon = np.maximum(belly.tube(path, 17) + 2.5 * belly.noise(14, physiology), room)
-    canvas.paint(belly, colon, 15, physiology.uniform(1.0, 2.4) * belly.mottle(45, 0.55, physiology))
+    # Metformin, or a bowel at work, lights up whole segments.
+    colon_suv = physiology.uniform(2.4, 4.0) if physiology.random() < 0.15 else physiology.uniform(1.0, 2.4)
+    canvas.paint(belly, colon, 15, colon_suv * belly.mottle(45, 0.55, physiology))
+
+    # Short loops that are contracting take up as much as a kidney does, and lie wherever there is gut.
+    for _ in range(physiology.poisson(_BUSY_LOOPS)):
+        start = physiology.uniform(*_GUT_BOX)
+        (x, y, z), (to_x, to_y, to_z) = start.tolist(), (start + physiology.normal(0, 11, 3)).tolist()
+        near = canvas.region((x, y, z), (45, 45, 45))
+        loop = near.tube([(x, y, z), (to_x, to_y, to_z)], physiology.uniform(7, 11))
+        canvas.paint(near, np.maximum(loop, cavity[near.box] + 3), 25, physiology.uniform(4, 9), radius_mm=9)
 
     # Gas rises to the front.
     pockets = 10 * (physiology.uniform(0.5, 1.3) - belly.noise(22, physiology) - belly.y / 120)
@@ -103,9 +117,8 @@ def _paint_stomach(
     top, radius = layout.diaphragm_z, physiology.uniform(20, 33)
     path = [(-55, 8, top - 58), (-58, 40, top - 102), (-8, 58, top - 128)]
     stomach = np.maximum(upper.tube(path, [radius, 0.9 * radius, 13]), room)
-    canvas.paint(
-        upper, stomach, 35, physiology.uniform(1.4, 3.2) * upper.mottle(30, 0.2, physiology), Label.REST
-    )
+    wall_suv = physiology.uniform(3.5, 6) if physiology.random() < 0.2 else physiology.uniform(1.4, 3.2)
+    canvas.paint(upper, stomach, 35, wall_suv * upper.mottle(30, 0.3, physiology), Label.REST)
     canvas.paint(upper, stomach + 8, 12, 0.5)
     canvas.paint(upper, np.maximum(stomach + 6, physiology.uniform(10, 45) - upper.y), _GAS_HU, 0.0)
 
@@ -126,11 +139,24 @@ def _paint_kidney(
     kidney = near.ellipsoid(centre, (width, depth, length), lean)
     canvas.paint(near, kidney - 4, -85, 0.5, Label.REST)  # its bed of fat
     kidney = np.maximum(kidney, -near.ellipsoid((x + inward * width, y + 10, z), (13, 13, 17)))
-    canvas.paint(near, kidney, 34, physiology.uniform(2.4, 3.8) * near.mottle(16, 0.15, physiology), label)
+    canvas.paint(near, kidney, 34, physiology.uniform(2.0, 4.6) * near.mottle(16, 0.2, physiology), label)
     # Urine pools in some calyces and not in others, so a threshold cuts the kidney into fragments.
-    calyces = near.ellipsoid((x + 6 * inward, y + 3, z), (12, 10, 0.6 * length), lean)
     suv = (3 + urine_suv * physiology.uniform(0.15, 0.5)) * near.mottle(14, 0.45, physiology)
-    canvas.paint(near, np.maximum(calyces + 3 * near.noise(11, physiology), kidney), _URINE_HU, suv, label)
+    fullness = physiology.uniform(0.4, 1.0)
+    pelvis = near.ellipsoid(
+        (x + 9 * inward, y + 4, z), (12 * fullness, 10 * fullness, 0.6 * length * fullness), lean
+    )
+    canvas.paint(near, np.maximum(pelvis + 3 * near.noise(11, physiology), kidney), _URINE_HU, suv, label)
+    for height in _CALYX_HEIGHTS:
+        up, radius = height * length, physiology.uniform(4, 8)
+        aside, ahead = physiology.uniform(-11, 11, 2).tolist()
+        calyx = near.ellipsoid((x + lean[0] * up + aside, y + lean[1] * up + ahead, z + up), (radius,) * 3)
+        calyx_suv = 3 + urine_suv * physiology.uniform(0.1, 0.8)
+        canvas.paint(near, np.maximum(calyx, kidney), _URINE_HU, calyx_suv, label, radius_mm=radius)
+    if physiology.random() < 0.4:  # urine waits in the pelvis, which bulges out of the hilum
+        radius = physiology.uniform(5, 9)
+        outlet = near.ellipsoid((x + 0.7 * inward * width, y + 9, z - 5), (radius, radius, 1.4 * radius))
+        canvas.paint(near, outlet, _URINE_HU, urine_suv * physiology.uniform(0.8, 2), label, radius_mm=radius)
 
 
 def _paint_ureter(
@@ -149,9 +175,9 @@ def _paint_ureter(
 def _paint_bladder(canvas: Canvas, centre: Point, urine_suv: float, physiology: np.random.Generator) -> None:
     radius = physiology.uniform(21, 38)
     x, y, z = centre
-    near = canvas.region(centre, (55, 50, 65))
-    # It fills upwards from the pelvic floor.
-    bladder = near.ellipsoid(
-        (x, y, z + 0.6 * (radius - 25)), (1.15 * radius, radius, 0.85 * radius), (0, 0.2)
-    )
+    near = canvas.region(centre, (60, 60, 65))
+    # It fills upwards from the pelvic floor, and the gut presses it flat.
+    flat = physiology.uniform(0.55, 1.0)
+    radii = (1.15 * radius, radius / flat**0.4, 0.85 * radius * flat)
+    bladder = near.ellipsoid((x, y, z + 0.6 * (radius - 25)), radii, (0, physiology.uniform(-0.2, 0.4)))
     canvas.paint(near, bladder + 2 * near.noise(25, physiology), _URINE_HU, urine_suv, Label.BLADDER)

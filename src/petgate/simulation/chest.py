@@ -1,4 +1,4 @@
-"""Lungs, heart and great vessels."""
+"""Lungs, heart, gullet and great vessels."""
 
 import numpy as np
 
@@ -71,6 +71,16 @@ def paint_vessels(canvas: Canvas, physiology: np.random.Generator) -> None:
     canvas.paint(groin, iliac, BLOOD_HU, suv)
 
 
+def paint_gullet(canvas: Canvas, layout: Layout, physiology: np.random.Generator) -> None:
+    """It runs just behind the heart. Reflux or radiotherapy inflames stretches of it."""
+    near = canvas.region((-10, -5, -440), (35, 30, 140))
+    path = [(0, 2, -305), (-2, -20, -400), (-4, -18, layout.diaphragm_z), (-26, 4, layout.diaphragm_z - 45)]
+    suv = physiology.uniform(3.5, 7) if physiology.random() < 0.25 else physiology.uniform(1.3, 2.2)
+    canvas.paint(
+        near, near.tube(path, 6), 35, suv * near.mottle(25, 0.4, physiology), Label.REST, radius_mm=6
+    )
+
+
 def paint_heart(canvas: Canvas, layout: Layout, physiology: np.random.Generator) -> None:
     size = layout.heart_size
     near = canvas.region(layout.heart, (85 * size, 70 * size, 75 * size))
@@ -84,7 +94,7 @@ def paint_heart(canvas: Canvas, layout: Layout, physiology: np.random.Generator)
     wall = np.maximum(np.abs(ventricle + _MYOCARDIUM_MM / 2) - _MYOCARDIUM_MM / 2, -16 - towards_apex_mm)
     # After a fast the muscle burns fat, sugar or both by turns, so it may be cold, hot or hot in patches.
     hot_suv = physiology.uniform(1.6, 2.6) if physiology.random() < 0.25 else physiology.uniform(4, 13)
-    active = np.clip(near.noise(26, physiology) + physiology.uniform(0.2, 2.2), 0, 1)
+    active = np.clip(near.noise(22, physiology) + physiology.uniform(-0.4, 2.0), 0, 1)
     canvas.paint(
         near, wall, 48, 1.4 + (hot_suv - 1.4) * active * near.mottle(15, 0.12, physiology), Label.HEART
     )

@@ -3,10 +3,11 @@
 import numpy as np
 
 from petgate.simulation.canvas import AIR_HU, Canvas, Label
-from petgate.simulation.patient import Patient
+from petgate.simulation.patient import Layout, Patient
 from petgate.simulation.shapes import Point
 
 _CORTEX_MM = 15.0
+_SOFT_HU = 100.0
 #: Centre, radii and usual SUV, on the right; each has its twin on the left.
 _GLANDS: dict[str, tuple[Point, Point, float]] = {
     "parotid": ((49, 8, -168), (9, 13, 20), 1.7),
@@ -42,13 +43,26 @@ def paint_head(
     canvas.paint(head, right.ellipsoid((9, 2, -74), (6, 30, 9)), 8, 0.1 * grey_suv)  # the ventricles
 
     if patient.has_brown_fat:
-        _paint_brown_fat(canvas, anatomy.spawn(1)[0], physiology)
+        _paint_brown_fat(canvas, patient.layout, anatomy.spawn(1)[0], physiology)
 
 
-def _paint_brown_fat(canvas: Canvas, anatomy: np.random.Generator, physiology: np.random.Generator) -> None:
+def _paint_brown_fat(
+    canvas: Canvas, layout: Layout, anatomy: np.random.Generator, physiology: np.random.Generator
+) -> None:
     neck = canvas.region((0, -35, -340), (145, 60, 130))
     right = neck.mirrored()
     depots = np.minimum(right.tube(_BROWN_FAT_PATH, [6, 12, 10, 6]), right.tube(_PARASPINAL_PATH, 4))
     # It burns only when the patient is cold.
     suv = physiology.uniform(3, 9) if physiology.random() < 0.7 else 0.7
     canvas.paint(neck, depots + 3 * neck.noise(13, anatomy), -80, suv * neck.mottle(16, 0.35, physiology))
+    # Smaller depots lie in the heart's grooves and around the kidneys.
+    hosts = (
+        (layout.heart, (62, 52, 56)),
+        (layout.kidney_left, (36, 34, 62)),
+        (layout.kidney_right, (36, 34, 62)),
+    )
+    for centre, radii in hosts:
+        near = canvas.region(centre, (75, 65, 75))
+        depots = np.maximum(np.abs(near.ellipsoid(centre, radii)) - 6, 9 * (1.3 - near.noise(15, anatomy)))
+        depots[(canvas.organs[near.box] != Label.REST) | (canvas.hu[near.box] > _SOFT_HU)] = np.inf
+        canvas.paint(near, depots, -80, suv * near.mottle(16, 0.35, physiology))

@@ -7,20 +7,38 @@ import numpy as np
 
 from petgate.simulation.abdomen import liver_centre
 from petgate.simulation.canvas import Canvas
-from petgate.simulation.patient import Layout
+from petgate.simulation.patient import Layout, Patient
 from petgate.simulation.shapes import Point
 from petgate.simulation.skeleton import HIP, ILIAC_WING, vertebra_at
 
 #: Each site's share of the lesions, and the largest diameter at which one starts there.
 SITES = {
-    "lung": (0.27, 46.0),
-    "liver": (0.18, 44.0),
-    "bone": (0.17, 30.0),
-    "mediastinum": (0.18, 36.0),
-    "kidney": (0.10, 34.0),
-    "bladder": (0.10, 32.0),
+    "lung": (0.21, 46.0),
+    "liver": (0.14, 44.0),
+    "bone": (0.14, 30.0),
+    "mediastinum": (0.11, 36.0),
+    "heart": (0.08, 30.0),
+    "kidney": (0.09, 34.0),
+    "bladder": (0.09, 32.0),
+    "nodes": (0.09, 40.0),
+    "muscle": (0.05, 70.0),
 }
-_SMALLEST_MM, _LARGEST_MM = 10.0, 52.0
+#: On the right: neck, armpit, beside the aorta, mesentery, along the iliac vessels, groin.
+_NODE_STATIONS: list[Point] = [
+    (38, 4, -240),
+    (122, 5, -385),
+    (20, 2, -650),
+    (35, 45, -690),
+    (56, 10, -800),
+    (66, 44, -885),
+]
+#: On the right: shoulder, buttock, thigh.
+_MUSCLES: list[Point] = [(95, -62, -335), (85, -62, -840), (62, -12, -955)]
+#: Around the heart, in its own sizes: above, behind, at the apex, and in the angles with the diaphragm.
+_BESIDE_HEART: list[Point] = [(-25, 5, 52), (0, -48, 5), (-72, 5, -5), (-20, 48, -30), (62, 25, -12)]
+#: A lesion keeps this far from the scan's ends, which move with the patient's position and shape.
+_END_MARGIN_MM = 30.0
+_SMALLEST_MM, _LARGEST_MM = 10.0, 72.0
 #: The first lesion never shrinks below this, so that even a coarse grid has one to follow.
 _SMALLEST_TARGET_MM = 25.0
 #: Lesions stop growing at this multiple of their first size, which keeps them apart.
@@ -50,16 +68,20 @@ class Lesion:
         return diameter_mm, max(self.suv * change**1.3, 3.0)
 
 
-def draw_lesions(layout: Layout, rng: np.random.Generator) -> list[Lesion]:
-    """Two to seven lesions. The first lasts through every visit."""
-    wanted = rng.integers(2, 8)
+def draw_lesions(patient: Patient, rng: np.random.Generator) -> list[Lesion]:
+    """Three to eight lesions, all in view. The first lasts through every visit."""
+    wanted = rng.integers(3, 9)
+    bottom, top = patient.scan_range
     trend = float(rng.choice([-0.22, 0.0, 0.15]))  # responding, stable or progressing
     lesions: list[Lesion] = []
     while len(lesions) < wanted:
         site = str(rng.choice(list(SITES), p=[share for share, _ in SITES.values()]))
         smallest_mm = _SMALLEST_MM if lesions else _SMALLEST_TARGET_MM
         diameter_mm = math.exp(rng.uniform(math.log(smallest_mm + 3), math.log(SITES[site][1])))
-        centre = _place(site, diameter_mm / 2, layout, rng)
+        centre = _place(site, diameter_mm / 2, patient.layout, rng)
+        margin_mm = _END_MARGIN_MM + _MOST_GROWTH * diameter_mm / 2
+        if not bottom + margin_mm < centre[2] < top - margin_mm:
+            continue
         if any(_too_close(centre, diameter_mm, other) for other in lesions):
             continue
         appears = bool(lesions) and rng.random() < (0.35 if trend > 0 else 0.1)
@@ -115,6 +137,10 @@ def _place(site: str, radius_mm: float, layout: Layout, rng: np.random.Generator
         x, y, z = (np.array(centre) + rng.uniform(-1, 1, 3) * reach).tolist()
         return (x, y, z)
 
+    def either_side(places: list[Point]) -> Point:
+        x, y, z = places[rng.integers(len(places))]
+        return (side * x, y, z)
+
     match site:
         case "lung":
             z = rng.uniform(layout.diaphragm_z + 10 + radius_mm, -340 - radius_mm)
@@ -132,9 +158,19 @@ def _place(site: str, radius_mm: float, layout: Layout, rng: np.random.Generator
             if rng.random() < 0.3:  # a node beside the heart
                 return around((28 * side, -20, layout.heart[2] + 38), (6, 5, 10))
             return around((14 * side, 5, -382), (14, 20, 32))
+        case "heart":
+            offset = np.array(_BESIDE_HEART[rng.integers(len(_BESIDE_HEART))]) * layout.heart_size
+            x, y, z = (layout.heart + offset * (1 + radius_mm / np.linalg.norm(offset))).tolist()
+            return around((x, y, z), (5, 5, 5))
+        case "nodes":
+            return around(either_side(_NODE_STATIONS), (6, 6, 25))
+        case "muscle":
+            return around(either_side(_MUSCLES), (10, 10, 20))
         case "kidney":
             x, y, z = layout.kidney_right if side > 0 else layout.kidney_left
             return around((x - 14 * side, y + 20 + radius_mm, z - 22), (10, 4, 20))
         case _:
             x, y, z = layout.bladder
+            if rng.random() < 0.3:  # in the rectum or cervix
+                return around((x, y - 40 - radius_mm, z - 5), (8, 4, 15))
             return around((x + side * (34 + radius_mm), y - 8, z + 18), (5, 12, 12))

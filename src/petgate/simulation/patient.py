@@ -1,5 +1,6 @@
 """What stays the same in a patient, and what changes from visit to visit."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from enum import IntEnum
 
@@ -18,7 +19,13 @@ _MEAN_HEIGHT_CM = {"M": 176.0, "F": 163.0}
 _FRAME = {"M": 1.03, "F": 0.94}
 _MEDIAN_FAT_MM = {"M": 19.0, "F": 24.0}
 _ARMS_DOWN_SHARE = 0.55
-_HEAD_IN_VIEW_SHARE = 0.5
+#: Where a scan may end, as a range of z in the reference body, and how often it does.
+_TOPS = {"crown": (0.45, (5, 20)), "through the brain": (0.45, (-160, -95)), "neck": (0.1, (-270, -200))}
+_BOTTOMS = {
+    "iliac crest": (0.12, (-785, -750)),
+    "thigh": (0.73, (-1030, -945)),
+    "knee": (0.15, (-1220, -1080)),
+}
 
 
 class Stream(IntEnum):
@@ -83,7 +90,6 @@ def draw_patient(patient_seed: tuple[int, ...]) -> Patient:
     # Fat takes up little FDG, so the liver's SUVbw rises with the body mass index.
     bmi = weight_kg / (habitus.height_cm / 100) ** 2
     liver_suv = REFERENCE_LIVER_SUV * (bmi / 25) ** 0.5 * rng.lognormal(0, 0.08)
-    top = rng.uniform(5, 20) if rng.random() < _HEAD_IN_VIEW_SHARE else rng.uniform(-175, -95)
     return Patient(
         habitus=habitus,
         layout=_draw_layout(rng),
@@ -91,7 +97,7 @@ def draw_patient(patient_seed: tuple[int, ...]) -> Patient:
         lung_hu=rng.uniform(-860, -720),
         liver_suv=float(np.clip(liver_suv, 1.85, 2.85)),
         has_brown_fat=rng.random() < 0.3,
-        scan_range=(rng.uniform(-1030, -945), top),
+        scan_range=(_draw_end(_BOTTOMS, rng), _draw_end(_TOPS, rng)),
         usual_dose_mbq=float(np.clip(weight_kg * rng.uniform(4.2, 6.0), 230, 600)),
         usual_uptake_min=rng.uniform(57, 80),
     )
@@ -110,6 +116,11 @@ def draw_visit(patient_seed: tuple[int, ...], patient: Patient, visit: int) -> V
         liver_suv=patient.liver_suv * rng.uniform(0.95, 1.05),
         kbq_ml_per_suv=dose_mbq * 0.5 ** (uptake_min / _F18_HALF_LIFE_MIN) / patient.weight_kg,
     )
+
+
+def _draw_end(ends: Mapping[str, tuple[float, tuple[float, float]]], rng: np.random.Generator) -> float:
+    shares, ranges = zip(*ends.values(), strict=True)
+    return float(rng.uniform(*ranges[rng.choice(len(ranges), p=shares)]))
 
 
 def _draw_habitus(rng: np.random.Generator) -> Habitus:
@@ -142,18 +153,19 @@ def _fit_in_bore(habitus: Habitus) -> tuple[Habitus, float]:
 
 
 def _draw_layout(rng: np.random.Generator) -> Layout:
-    def near(x: float, y: float, z: float, shift_mm: float) -> Point:
-        return (x + rng.uniform(-7, 7), y + rng.uniform(-5, 5), z + rng.uniform(-shift_mm, shift_mm))
+    def near(centre: Point, reach: Point) -> Point:
+        x, y, z = (centre + rng.uniform(-1, 1, 3) * reach).tolist()
+        return (x, y, z)
 
     diaphragm_z = rng.uniform(-520, -470)
     return Layout(
         diaphragm_z=diaphragm_z,
-        heart=near(-24, 30, diaphragm_z + 18, 8),
+        heart=near((-24, 28, diaphragm_z + 18), (14, 10, 12)),
         heart_size=rng.uniform(0.88, 1.15),
         liver_size=rng.uniform(0.9, 1.12),
         spleen_size=rng.uniform(0.8, 1.25),
-        kidney_left=near(-68, -30, diaphragm_z - 138, 18),
-        kidney_right=near(68, -28, diaphragm_z - 158, 18),
+        kidney_left=near((-70, -24, diaphragm_z - 138), (13, 14, 32)),
+        kidney_right=near((70, -22, diaphragm_z - 155), (13, 14, 30)),
         kidney_size=rng.uniform(0.88, 1.12),
-        bladder=near(0, 18, -832, 8),
+        bladder=near((0, 16, -830), (9, 10, 12)),
     )

@@ -4,7 +4,7 @@ import numpy as np
 
 from petgate.simulation.abdomen import paint_abdomen
 from petgate.simulation.canvas import AIR_HU, Canvas, Label, random_field
-from petgate.simulation.chest import paint_heart, paint_lungs, paint_vessels
+from petgate.simulation.chest import paint_gullet, paint_heart, paint_lungs, paint_vessels
 from petgate.simulation.head import paint_head
 from petgate.simulation.lesions import draw_lesions, paint_lesions
 from petgate.simulation.patient import MAX_REACH_MM, REFERENCE_LIVER_SUV, Patient, Stream, generator
@@ -42,6 +42,7 @@ def build_phantom(
     paint_lungs(canvas, patient, cavity, anatomy)
     paint_vessels(canvas, physiology)
     paint_heart(canvas, patient.layout, physiology)
+    paint_gullet(canvas, patient.layout, physiology)
     marrow_suv = anatomy.uniform(1.3, 2.2) * physiology.lognormal(0, 0.12)
     paint_skeleton(
         canvas, patient.habitus, cavity, raised_mm, marrow_suv, density=anatomy.uniform(0.85, 1.25)
@@ -49,9 +50,7 @@ def build_phantom(
     paint_head(canvas, patient, anatomy, physiology)
     canvas.suv *= liver_suv / REFERENCE_LIVER_SUV
 
-    paint_lesions(
-        canvas, draw_lesions(patient.layout, generator(patient_seed, Stream.LESIONS)), visit, physiology
-    )
+    paint_lesions(canvas, draw_lesions(patient, generator(patient_seed, Stream.LESIONS)), visit, physiology)
     _paint_bed(canvas, scanner, anatomy)
     return canvas
 
