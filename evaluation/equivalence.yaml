@@ -6,7 +6,7 @@ thresholds:
   min_psnr_db: 30
   psnr_cap_db: 50
 
-lesion_tests: null
+lesion_tests: omitted
 
 equivalence:
   confidence_percent: 90

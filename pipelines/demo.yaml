@@ -8,8 +8,8 @@ training:
     patch: [72, 56, 8]
     overlap: [16, 16, 2]
     batch: 2
-    iterations: 400
-    learning_rate: 3e-3
+    iterations: 600
+    learning_rate: 2e-3
     schedule: cosine
     width: 8
     checkpoint_every: 50

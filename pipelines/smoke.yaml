@@ -9,7 +9,7 @@ training:
     overlap: [8, 8, 2]
     batch: 2
     iterations: 20
-    learning_rate: 3e-3
+    learning_rate: 5e-3
     schedule: cosine
     width: 4
     checkpoint_every: 5

@@ -1,8 +1,10 @@
 import os
+import shutil
 import tarfile
 from pathlib import Path
 
 import pytest
+from filelock import FileLock
 from hypothesis import settings
 
 import petgate  # noqa: F401 (switches telemetry off before any test imports MLflow)
@@ -31,3 +33,27 @@ def real_data(tmp_path_factory):
         return folder / name
 
     return unpack
+
+
+@pytest.fixture(scope="session")
+def built_once(tmp_path_factory):
+    """`built_once(name, build)` is a folder that one of the test workers fills for all. Do not change it."""
+    base = tmp_path_factory.getbasetemp()
+    base = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+
+    def folder(name, build):
+        with FileLock(base / f"{name}.lock"):
+            if not (base / f"{name}.done").exists():
+                build(base / name)
+                (base / f"{name}.done").touch()
+        return base / name
+
+    return folder
+
+
+@pytest.fixture
+def gated(built_once, tmp_path):
+    """A workspace with three evaluated versions: 1 `exact` and 2 `close` pass, 3 `biased` fails."""
+    from gated_workspace import build
+
+    return shutil.copytree(built_once("gated", build), tmp_path / "gated")

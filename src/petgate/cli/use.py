@@ -30,6 +30,7 @@ def correct(
     allow_unvalidated: AllowUnvalidated = False,
 ) -> None:
     """Correct a scan for attenuation, on its own grid."""
+    from petgate.imaging.dicom.write import require_empty, write_derived_series
     from petgate.imaging.nifti import SUFFIXES, require_nifti_name, write_nifti
     from petgate.models.attenuation.model import AttenuationModel
     from petgate.registry.store import Store
@@ -38,8 +39,7 @@ def correct(
     from petgate.workflows.workspace import Workspace
 
     as_dicom = nac.is_dir() and not out.name.lower().endswith(SUFFIXES)
-    if not as_dicom:
-        require_nifti_name(out)
+    (require_empty if as_dicom else require_nifti_name)(out)
     if not nac.exists():
         raise BadInput(nac, "no such file or folder", "Check the path")
     if out.exists() and out.samefile(nac):
@@ -48,8 +48,6 @@ def correct(
     choice = choose(store, "attenuation", model)
     corrected, objections = correct_scan(load(store, choice, AttenuationModel.load), nac, allow_unvalidated)
     if as_dicom:
-        from petgate.imaging.dicom.write import write_derived_series
-
         write_derived_series(corrected, nac, out)
     else:
         write_nifti(corrected, out)

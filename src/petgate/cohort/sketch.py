@@ -1,7 +1,8 @@
 """Recognising an image by its content, after renaming, rescaling, cropping or saving it anew.
 
-Noise makes each slice's moments wobble about their neighbours' in a pattern that belongs to one
-acquisition. A sketch keeps only the signs of those wobbles, which show nothing of the patient.
+Noise makes a voxel wobble about its neighbours in a pattern that belongs to one acquisition. A sketch keeps
+the sign of that wobble at four points of each slice, which shows nothing of the patient. The points are
+placed by the slice's own uptake, so they do not depend on the grid.
 """
 
 import hashlib
@@ -12,22 +13,26 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import ndimage
 
 Key = TypeVar("Key")
 
-_DIFFERENCE_ORDER = 6
-#: Wobbles below this share of the moment are rounding. A noise-free image has no sketch, only a digest.
-_FLAT = 1e-6
+#: A fourth difference along the body leaves the noise, and little of the anatomy.
+_TAPS = np.array([1, -4, 6, -4, 1])
+#: Front and back of a slice's centre of uptake, in SDs of that uptake.
+_PLACES = np.array([-0.9, -0.3, 0.3, 0.9])
+#: Wobbles below this share of the uptake are rounding. A noise-free image has a digest but no sketch.
+_FLAT = 1e-4
 _UNKNOWN = "-"
 _SHINGLE_SLICES = 5
 _FEWEST_SLICES = 24
-_SAME_BITS = 0.93
+_SAME_BITS = 0.92
 
 
 @dataclass(frozen=True)
 class Sketch:
     digest: str  # of the voxels themselves
-    wobbles: str  # one hexadecimal digit a slice: a bit for each of four moments
+    wobbles: str  # one hexadecimal digit a slice: a bit for each of the four points
 
 
 def sketch(pet: NDArray[Any]) -> Sketch:
@@ -35,21 +40,17 @@ def sketch(pet: NDArray[Any]) -> Sketch:
     digest = hashlib.sha256(voxels.data).hexdigest()
     # Squaring puts the weight inside the body, so that cropping the air away changes nothing.
     by_x, by_y = (np.einsum(f"xyz,xyz->{axis}z", voxels, voxels, dtype=np.float64) for axis in "xy")
-    total = by_x.sum(axis=0)
-    with np.errstate(divide="ignore", invalid="ignore"):
-        x, y = np.arange(len(by_x)), np.arange(len(by_y))
-        mean_x, mean_y = x @ by_x / total, y @ by_y / total
-        moments = np.stack(
-            [
-                np.log(total),
-                mean_y,
-                np.log(x**2 @ by_x / total - mean_x**2),
-                np.log(y**2 @ by_y / total - mean_y**2),
-            ]
-        )
-        wobble = np.diff(moments, _DIFFERENCE_ORDER, axis=1)
-    digits = 2 ** np.arange(4) @ (wobble > 0)
-    known = (np.abs(wobble) > _FLAT * 2**_DIFFERENCE_ORDER).sum(axis=0) >= 3
+    slices = np.arange(len(_TAPS) // 2, voxels.shape[2] - len(_TAPS) // 2)
+    by_x, by_y = (sums[:, slices] / np.maximum(sums[:, slices].sum(axis=0), 1e-300) for sums in (by_x, by_y))
+    x, y = np.arange(len(by_x)), np.arange(len(by_y))
+    centre_x, centre_y = x @ by_x, y @ by_y
+    spread_y = np.sqrt(np.maximum(y**2 @ by_y - centre_y**2, 0))
+    along = (np.arange(len(_TAPS)) - len(_TAPS) // 2)[:, None, None] + slices
+    points = np.broadcast_arrays(centre_x, centre_y + _PLACES[:, None] * spread_y, along)
+    values = ndimage.map_coordinates(voxels, points, np.float64, order=1)
+    wobble = np.tensordot(_TAPS, values, 1)
+    digits = 2 ** np.arange(len(_PLACES)) @ (wobble > 0)
+    known = (np.abs(wobble) > _FLAT * np.abs(values).sum(axis=0)).sum(axis=0) >= 3
     return Sketch(digest, "".join(f"{d:x}" if k else _UNKNOWN for d, k in zip(digits, known, strict=True)))
 
 

@@ -25,8 +25,10 @@ def read_table(path: Path, columns: Collection[str], key: str) -> list[Row]:
     text = _read_text(path)
     try:
         separator, header_line, header = _find_header(text, columns, key, path)
-        reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
-        records = [(reader.line_num, record) for record in reader if reader.line_num > header_line]
+        body = io.StringIO("\n".join(text.split("\n")[header_line:]))
+        # Strict, or a quote left open would swallow the rows below it.
+        reader = csv.reader(body, delimiter=separator, skipinitialspace=True, strict=True)
+        records = [(header_line + reader.line_num, record) for record in reader]
     except csv.Error as error:
         raise BadInput(path, f"it is not a CSV table ({error})", "Save it as CSV UTF-8") from error
     repeated = sorted({name for name in header if name in columns and header.count(name) > 1})

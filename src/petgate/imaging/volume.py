@@ -87,7 +87,8 @@ class Volume:
 
     @property
     def voxel_ml(self) -> float:
-        return abs(float(np.linalg.det(self.affine[:3, :3]))) / 1000
+        # Rounded, so that eight voxels of 5 mm are 1 mL and not a hair less.
+        return round(abs(float(np.linalg.det(self.affine[:3, :3]))) / 1000, 12)
 
     def with_array(self, array: NDArray[Any]) -> "Volume":
         return replace(self, array=array)

@@ -48,7 +48,7 @@ def organ_alignment(pet: NDArray[Any], organs: NDArray[Any], spacing_mm: Spacing
 
 
 def lesion_misfit(pet: NDArray[Any], lesions: NDArray[Any], spacing_mm: Spacing) -> float:
-    """For lesions that do not stand out where they lie, how many times more they would if mirrored or shifted.
+    """For lesions that do not stand out where they lie, how much more they would if mirrored or shifted.
 
     It is 1 for lesions that do stand out, and near 1 for ones that have merely resolved.
     """
@@ -58,7 +58,9 @@ def lesion_misfit(pet: NDArray[Any], lesions: NDArray[Any], spacing_mm: Spacing)
     coarse, voxel_mm = _coarse(spacing_mm)
     image, mask = np.log1p(np.maximum(pet[coarse], 0)), (lesions[coarse] > 0).astype(np.float32)
     matches, shifts = _slide(mask, _edges(image, voxel_mm), voxel_mm)
-    shifted = np.roll(lesions, np.rint(shifts[matches.argmax()] * voxel_mm / spacing_mm).astype(int), (0, 1, 2))
+    shifted = np.roll(
+        lesions, np.rint(shifts[matches.argmax()] * voxel_mm / spacing_mm).astype(int), (0, 1, 2)
+    )
     others = [shifted, *(np.flip(lesions, axis) for axis in range(3))]
     return max(_contrast(pet, other, spacing_mm) for other in others) / max(as_given, 1.0)
 

@@ -38,7 +38,5 @@ def body_box(pet: NDArray[Any], spacing_mm: Spacing) -> tuple[slice, slice, slic
     for axis in (0, 1):
         filled = np.flatnonzero(tissue.any(axis=(1 - axis, 2))).tolist()
         margin = round(_MARGIN_MM / spacing_mm[axis])
-        spans.append(
-            slice(max(filled[0] - margin, 0), filled[-1] + margin + 1) if filled else slice(None)
-        )
+        spans.append(slice(max(filled[0] - margin, 0), filled[-1] + margin + 1) if filled else slice(None))
     return spans[0], spans[1], slice(None)

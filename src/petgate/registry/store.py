@@ -11,6 +11,8 @@ from filelock import FileLock
 from mlflow import MlflowClient
 from mlflow.entities import ViewType
 from mlflow.exceptions import MlflowException
+from mlflow.store.artifact.artifact_repo import ArtifactRepository
+from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 from sqlalchemy.exc import SQLAlchemyError
 
 from petgate.errors import BadInput
@@ -57,6 +59,10 @@ class Store:
             if experiment.lifecycle_stage != "active":
                 self.client.restore_experiment(experiment.experiment_id)
             return str(experiment.experiment_id)
+
+    def artifacts(self, run_id: str) -> ArtifactRepository:
+        """The client's own methods cache this by run ID, which a workspace shares with its copies."""
+        return get_artifact_repository(self.client.get_run(run_id).info.artifact_uri, tracking_uri=self.uri)
 
     def wake(self, run_id: str) -> None:
         """Make a run writable again if someone deleted it in MLflow's UI."""

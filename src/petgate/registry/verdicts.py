@@ -32,7 +32,7 @@ def record(store: Store, version: Version, evaluation: Evaluation) -> int:
         evaluation.anonymous().write(folder)
         sha256 = hashing.of_path(folder)
         store.wake(version.run_id)
-        store.client.log_artifacts(version.run_id, str(folder), _place(sha256))
+        store.artifacts(version.run_id).log_artifacts(str(folder), _place(sha256))
         history = read_history(store, version.task)
         earlier = history.evaluations(version.number)
         if not earlier or earlier[0].evaluation_sha256 != sha256:

@@ -103,7 +103,7 @@ def model_files(store: Store, version: Version, sha256: str | None = None) -> It
 def verified_artifacts(store: Store, run_id: str, path: str, sha256: str, what: str) -> Iterator[Path]:
     with tempfile.TemporaryDirectory() as scratch:
         try:
-            folder = Path(store.client.download_artifacts(run_id, path, scratch))
+            folder = Path(store.artifacts(run_id).download_artifacts(path, scratch))
         except (MlflowException, OSError) as error:
             raise Refused(f"{what} are missing from the MLflow store.") from error
         if hashing.of_path(folder) != sha256:
@@ -134,7 +134,7 @@ def _create(store: Store, model_folder: Path, sha256: str, run: Run) -> Version:
     client.log_batch(info.run_id, metrics, [Param(name, str(value)) for name, value in run.params.items()])
     with tempfile.TemporaryDirectory() as scratch:
         run.package(shutil.copytree(model_folder, Path(scratch, _FILES)), Path(scratch, "model"))
-        client.log_artifacts(info.run_id, str(Path(scratch, "model")), "model")
+        store.artifacts(info.run_id).log_artifacts(str(Path(scratch, "model")), "model")
     client.set_terminated(info.run_id)
     if not client.search_registered_models(f"name = '{run.task}'"):
         client.create_registered_model(run.task)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Literal
 
 import numpy as np
-from pydantic import Field, NonNegativeInt
+from pydantic import Field, NonNegativeInt, field_validator
 
 from petgate import atomic, hashing
 from petgate.cohort.manifest import SPLITS, Scan, write_cohort
@@ -17,6 +17,7 @@ from petgate.imaging.nifti import write_nifti
 from petgate.imaging.volume import Provenance, Volume
 from petgate.settings import Record
 from petgate.simulation.exam import simulate_exam
+from petgate.simulation.phantom import SMALLEST_FIELD_OF_VIEW_MM
 from petgate.simulation.scanner import Scanner
 
 FORMAT = 1
@@ -30,6 +31,15 @@ class Simulation(Record):
     patients: dict[Literal["train", "validation", "holdout"], NonNegativeInt]
     holdout_visits: int = Field(ge=1, le=10)
     scanner: Scanner
+
+    @field_validator("scanner")
+    @classmethod
+    def _wide_enough(cls, scanner: Scanner) -> Scanner:
+        if scanner.field_of_view_mm < SMALLEST_FIELD_OF_VIEW_MM:
+            raise ValueError(
+                f"the field of view, matrix × pixel_mm, is under {SMALLEST_FIELD_OF_VIEW_MM:g} mm"
+            )
+        return scanner
 
 
 def simulate_cohort(

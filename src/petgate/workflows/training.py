@@ -19,27 +19,31 @@ def train_recipe(workspace: Workspace, name: str, report: Report) -> None:
     data_sha256 = task.learning_sha256(cohort)
     key = hashing.of_record([fingerprints.training_sha256(recipe), data_sha256, params.seed])
     checkpoints = workspace.results / "checkpoints" / name
-    with atomic.staged_folder(workspace.model_folder(name)) as folder:
-        job = TrainingJob(
-            name=name,
-            recipe=recipe.settings,
-            recipe_file=recipe.file,
-            scans=task.learning_scans(cohort),
-            seed=params.seed,
-            folder=folder,
-            checkpoint=checkpoints / f"{key[:16]}.safetensors",
-            plot=workspace.results / "curves" / f"{name}.png",
-            report=report,
-        )
-        trained = task.train(job)
-        Lineage(
-            task=task.name,
-            recipe=name,
-            params=recipe.as_params() | {"profile": params.profile, "seed": params.seed},
-            code_version=f"{petgate.__version__}+{fingerprints.code_sha256('train', task.name)[:12]}",
-            training_sha256=data_sha256,
-            curves=[dict(point) for point in trained.curves],
-            domain=trained.domain,
-            seen=trained.seen,
-        ).save(folder)
-    shutil.rmtree(checkpoints, ignore_errors=True)
+    folder = checkpoints / "files"
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir(parents=True)
+    job = TrainingJob(
+        name=name,
+        recipe=recipe.settings,
+        recipe_file=recipe.file,
+        scans=task.learning_scans(cohort),
+        seed=params.seed,
+        folder=folder,
+        checkpoint=checkpoints / f"{key[:16]}.safetensors",
+        plot=workspace.results / "curves" / f"{name}.png",
+        report=report,
+    )
+    trained = task.train(job)
+    Lineage(
+        task=task.name,
+        recipe=name,
+        params=recipe.as_params() | {"profile": params.profile, "seed": params.seed},
+        code_version=f"{petgate.__version__}+{fingerprints.code_sha256('train', task.name)[:12]}",
+        training_sha256=data_sha256,
+        curves=[dict(point) for point in trained.curves],
+        domain=trained.domain,
+        seen=trained.seen,
+    ).save(folder)
+    with atomic.staged_folder(workspace.model_folder(name)) as target:
+        shutil.copytree(folder, target, dirs_exist_ok=True)
+    shutil.rmtree(checkpoints)

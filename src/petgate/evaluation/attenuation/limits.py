@@ -2,13 +2,14 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from petgate.settings import Record
 
 Voi = Literal["body", "brain", "lung", "heart", "kidney_left", "kidney_right", "liver", "lesion"]
 Positive = Annotated[float, Field(gt=0)]
-Percent = Annotated[float, Field(gt=0, le=100)]
+#: Above 1, so that a share written as 0.9 is not taken for 0.9%.
+Percent = Annotated[float, Field(gt=1, le=100)]
 #: A t-test needs two.
 Patients = Annotated[int, Field(ge=2)]
 
@@ -31,7 +32,7 @@ class Equivalence(Record):
 class HiddenErrors(Record):
     max_nmse_percent: Positive
     usual_me_percent: Positive
-    min_usual_share_percent: Annotated[float, Field(ge=0, le=100)]
+    min_usual_share_percent: Percent
     max_error_percent: Positive
     focus_ml: Positive
     focus_suv: Positive
@@ -51,7 +52,7 @@ class FollowUp(Record):
 
 
 class Rules(Record):
-    """One entry for each function in `rules.RULES`. Dropping rule 2 takes an explicit `null`."""
+    """One entry for each function in `rules.RULES`."""
 
     thresholds: Thresholds
     lesion_tests: LesionTests | None
@@ -59,3 +60,10 @@ class Rules(Record):
     hidden_errors: HiddenErrors
     evidence: Evidence
     follow_up: FollowUp | None = None
+
+    @field_validator("lesion_tests", mode="before")
+    @classmethod
+    def _omitted_on_purpose(cls, entry: object) -> object:
+        if entry is None:
+            raise ValueError("lesion_tests is empty: give min_p, or write `lesion_tests: omitted`")
+        return None if entry == "omitted" else entry

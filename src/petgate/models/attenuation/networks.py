@@ -27,6 +27,13 @@ class _Head(nn.Conv3d):
         return image + _LARGEST_CORRECTION * torch.tanh(self(features).float() / _LARGEST_CORRECTION)
 
 
+def _turned(network: nn.Module) -> nn.Module:
+    """Run on (z, y, x). Patches are thin in z, and CPU convolutions are slow when the last axis is short."""
+    network.register_forward_pre_hook(lambda network, inputs: inputs[0].transpose(2, 4).contiguous())
+    network.register_forward_hook(lambda network, inputs, output: output.transpose(2, 4))
+    return network
+
+
 def _conv(inputs: int, outputs: int, normalised: bool = False) -> nn.Sequential:
     conv = nn.Conv3d(inputs, outputs, 3, padding=1, bias=not normalised)
     nn.init.kaiming_normal_(conv.weight, _LEAK)
@@ -100,13 +107,14 @@ def build_discriminator(width: int) -> nn.Module:
     """Fully convolutional: one logit of 'real' for each 8×8×8 block. The loss applies the sigmoid."""
     widths = [1, width, 2 * width, 4 * width]
     stages = (nn.Sequential(_conv(a, b), nn.MaxPool3d(2)) for a, b in pairwise(widths))
-    return nn.Sequential(*stages, nn.Conv3d(widths[-1], 1, 1))
+    return _turned(nn.Sequential(*stages, nn.Conv3d(widths[-1], 1, 1)))
 
 
 def build_generator(recipe: Recipe, own_network: Path | None = None) -> nn.Module:
     if own_network is not None:
         return _build_own(own_network, recipe)
-    return UNet(recipe.width, recipe.dropout) if recipe.network == "unet" else ResidualGenerator(recipe.width)
+    width = recipe.width
+    return _turned(UNet(width, recipe.dropout) if recipe.network == "unet" else ResidualGenerator(width))
 
 
 def _build_own(file: Path, recipe: Recipe) -> nn.Module:

@@ -1,0 +1,90 @@
+from dataclasses import replace
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from petgate.cohort.manifest import Scan, parse_cohort, read_cohort, visits_by_patient, write_cohort
+from petgate.errors import BadInput
+
+CLEAN = "patient,visit,split,ac,sex,weight_kg\n007,1,holdout,a/b.nii,F,70.5\nNA,1,train,c.nii,,\n"
+
+
+def read(folder, text):
+    (folder / "cohort.csv").write_bytes(text if isinstance(text, bytes) else text.encode())
+    return [replace(scan, line=0) for scan in read_cohort(folder / "cohort.csv").scans]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        CLEAN,
+        "\ufeff" + CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace(",", ";").replace("70.5", "70,5"),
+        CLEAN.replace(",", "\t"),
+        CLEAN.replace(",", ", "),
+        CLEAN.replace("70.5", '"70,5"'),
+        "sep=;\n" + CLEAN.replace(",", ";"),
+        "Patient\nOur cohort, 2025,,\n\n" + CLEAN,
+        CLEAN.replace("\n", "\n,,,,,\n\n"),
+        CLEAN.replace("\n", ",,\n"),
+        CLEAN.replace("patient", "Patient")
+        .replace("weight_kg", "Weight (kg)")
+        .replace("holdout", "Hold-out"),
+        CLEAN.replace(",F,", ",female,").replace("c.nii,,", "c.nii,NA,n/a").replace("a/b", "a\\b"),
+    ],
+)
+def test_a_table_as_spreadsheets_save_it_gives_the_clean_result(tmp_path, text):
+    assert read(tmp_path, text) == [
+        Scan("007", "1", "holdout", ac=tmp_path / "a/b.nii", sex="F", weight_kg=70.5),
+        Scan("NA", "1", "train", ac=tmp_path / "c.nii"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("", "no line names a column 'patient'"),
+        ("patient,ac\n", "no scans"),
+        (CLEAN.encode("utf-16"), "not UTF-8"),
+        (CLEAN.replace("70.5", "70,5"), "line 2 has more cells"),
+        (CLEAN.replace("70.5", "70500"), "line 2: weight_kg is 70500"),
+        (CLEAN.replace("train", "test"), "line 3: split is 'test'"),
+        (CLEAN.replace("train", ""), "line 3: there is no split"),
+        (CLEAN.replace("sex", "AC"), "ac appears twice"),
+        (CLEAN.replace("a/b.nii", '"a/b.nii'), "not a CSV table"),
+        ("patient,day\na,1.234\n", "may be 1.234 or 1234"),
+        ("patient,day\na,01/02/2024\n", "not a number"),
+        ("patient,visit\nab,1\nAB,1\n", "same patient and visit as line 2"),
+    ],
+)
+def test_an_ambiguous_table_is_refused_with_its_cause(tmp_path, text, cause):
+    with pytest.raises(BadInput, match=rf"cohort\.csv: .*{cause}"):
+        read(tmp_path, text)
+
+
+def test_every_bad_cell_is_found_at_once(tmp_path):
+    (tmp_path / "c.csv").write_text("patient,sex,height_cm\na,X,1.8\n,F,170\n")
+    assert [problem.line for problem in parse_cohort(tmp_path / "c.csv")[1]] == [2, 2, 3]
+
+
+@given(st.text("=+-@'\",;<>b1 é", min_size=1).filter(lambda text: text == text.strip()))
+def test_any_id_reads_back_as_written_and_is_never_a_formula(tmp_path_factory, patient):
+    path = tmp_path_factory.mktemp("ids") / "cohort.csv"
+    write_cohort(path, [Scan(patient, day=-3)])
+    assert read_cohort(path).scans == (Scan(patient, day=-3, line=2),)
+    assert path.read_text().splitlines()[1].lstrip('"')[0] not in "=+-@"
+
+
+@pytest.mark.parametrize(
+    ("visits", "expected"),
+    [
+        ([("10", None), ("2", None)], ["2", "10"]),
+        ([("v10", None), ("V2", None)], ["V2", "v10"]),
+        ([("1", 30), ("2", 0)], ["2", "1"]),
+        ([("start", None), ("end", None)], ["start", "end"]),
+    ],
+)
+def test_visits_are_ordered_by_day_then_number_then_row(visits, expected):
+    ordered = visits_by_patient(Scan("a", visit, day=day) for visit, day in visits)["a"]
+    assert [scan.visit for scan in ordered] == expected

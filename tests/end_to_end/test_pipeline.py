@@ -1,0 +1,116 @@
+"""The real DVC and MLflow, on the smoke profile."""
+
+import json
+import re
+import signal
+import time
+
+from commands import petgate, run, start
+from phantoms import ROOT
+
+from petgate.registry.store import Store
+
+MODELS = ("cyclegan", "unet", "gan")
+
+
+def repro(root, *targets):
+    """The stages that ran, apart from those that always do."""
+    result = run("dvc", "repro", *targets, cwd=root)
+    assert result.status == 0, result.output
+    stages = re.findall(r"Running stage '(.*)'", result.output)
+    return [stage for stage in stages if not stage.startswith(("fingerprint", "register"))]
+
+
+def versions(root):
+    found = Store(root).client.search_model_versions("name = 'attenuation'")
+    return sorted((int(version.version), version.tags["recipe"]) for version in found)
+
+
+def test_the_demo_ends_with_models_by_vois_and_each_verdict(smoke_original):
+    ending = (smoke_original / "demo.log").read_text().split("> petgate compare")[-1]
+    assert re.search(r"body .*lung .*liver +lesion", ending)
+    for number, name in enumerate(MODELS, 1):
+        assert (
+            f"attenuation/{number} ({name}): insufficient under the policy default (simulated data)" in ending
+        )
+    assert "Warning:" not in (smoke_original / "demo.log").read_text()
+
+
+def test_a_run_records_params_curves_voi_metrics_and_hashes(workspace):
+    client = Store(workspace).client
+    data = client.get_run(run_id := client.get_model_version("attenuation", "1").run_id).data
+    verdict = json.loads((workspace / "results/evaluations/cyclegan/verdict.json").read_text())
+    assert (data.params["objective"], data.params["seed"]) == ("cycle", "0")
+    assert [point.step for point in client.get_metric_history(run_id, "validation_nmse")] == [5, 10, 15, 20]
+    assert data.metrics["liver_me"] == verdict["summary"]["liver"]["me"]
+    assert data.tags["cohort_md5"] in (workspace / "data.dvc").read_text()
+    assert re.fullmatch(r"[\d.]+\+\w{12}", data.tags["code_version"])
+
+
+def test_dvc_shows_metrics_and_plots_that_load_nothing_from_elsewhere(workspace):
+    metrics = run("dvc", "metrics", "show", cwd=workspace).output
+    assert all(word in metrics for word in (*MODELS, "lung_me", "insufficient", "simulated"))
+    assert run("dvc", "plots", "show", cwd=workspace).status == 0
+    page = (workspace / "dvc_plots" / "index.html").read_text()
+    assert all(f"{name}.png" in page for name in (*MODELS, "comparison"))
+    assert "http" not in page.replace("http-equiv", "")
+
+
+def test_a_second_repro_does_nothing_and_a_changed_recipe_retrains_that_model_alone(workspace):
+    before = versions(workspace)
+    assert (repro(workspace), versions(workspace)) == ([], before)
+    with (workspace / "models" / "gan.yaml").open("a") as recipe:
+        recipe.write("gradient_weight: 5\n")
+    assert repro(workspace) == ["train@gan", "evaluate@gan", "compare"]
+    assert versions(workspace) == [*before, (4, "gan")]
+
+
+def test_a_lost_store_is_rebuilt_without_training(workspace):
+    (workspace / "mlflow.db").unlink()
+    assert repro(workspace, "evaluate@unet") == ["evaluate@unet"]
+    assert "unet): insufficient" in petgate("compare", cwd=workspace).text
+
+
+def test_a_bad_cohort_stops_the_pipeline_before_any_training(workspace):
+    (workspace / "data" / "sim0-t01" / "1" / "ac.nii.gz").unlink()
+    result = run("dvc", "repro", cwd=workspace)
+    assert result.status != 0
+    assert "data/sim0-t01/1/ac.nii.gz: no such file" in result.output
+    assert "train@" not in result.output
+    assert "Traceback" not in result.output
+
+
+def test_a_killed_training_resumes_from_its_checkpoint(workspace):
+    with (workspace / "models" / "unet.yaml").open("a") as recipe:
+        recipe.write("iterations: 120\ncheckpoint_every: 40\n")
+    training = start("petgate", "train", "unet", "--no-register", cwd=workspace)
+    while training.poll() is None and not list(workspace.glob("results/checkpoints/unet/*.safetensors")):
+        time.sleep(0.02)
+    training.kill()
+    training.communicate()
+    assert training.returncode == -signal.SIGKILL
+    resumed = petgate("train", "unet", "--no-register", cwd=workspace).output
+    assert "120/120" in resumed
+    assert "30/120" not in resumed
+    assert not list(workspace.glob("results/**/.partial-*"))
+
+
+def test_nothing_reports_usage_and_git_sees_no_scan_or_result(smoke_original):
+    for root in (smoke_original, ROOT):
+        config = (root / ".dvc" / "config").read_text()
+        assert "analytics = false" in config
+        assert "check_update = false" in config
+    code = "import petgate, os; print(*(os.environ[name] for name in os.sys.argv[1:]))"
+    switches = "MLFLOW_DISABLE_TELEMETRY", "DVC_NO_ANALYTICS", "GX_ANALYTICS_ENABLED"
+    unset = [argument for name in switches for argument in ("-u", name)]
+    assert run("env", *unset, "python", "-c", code, *switches, cwd=smoke_original).text == "true 1 false"
+    listed = run("git", "status", "--short", "--untracked-files", cwd=smoke_original).output
+    assert not re.search(r"nii|cohort\.csv|results/|mlflow|mlruns", listed)
+
+
+def test_init_refuses_a_folder_that_is_in_use_and_commands_need_a_workspace(tmp_path):
+    (tmp_path / "mine").touch()
+    assert "not an empty folder" in petgate("init", ".", cwd=tmp_path).text
+    assert "no profile 'huge'" in petgate("init", "new", "--profile", "huge", cwd=tmp_path).text
+    assert "petgate init" in petgate("demo", cwd=tmp_path).text
+    assert [path.name for path in tmp_path.iterdir()] == ["mine"]

@@ -1,0 +1,52 @@
+"""`serve` and `ui` as real processes, on loopback."""
+
+import contextlib
+import os
+import signal
+import socket
+import time
+
+import httpx
+import psutil
+from commands import petgate, start
+
+from petgate.imaging.nifti import read_nifti
+
+
+@contextlib.contextmanager
+def serving(*command, cwd):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    server = start("petgate", *command, "--port", port, cwd=cwd, start_new_session=True)
+    try:
+        with httpx.Client(base_url=f"http://127.0.0.1:{port}", trust_env=False, timeout=60) as client:
+            for _ in range(600):
+                assert server.poll() is None, server.stdout.read()
+                with contextlib.suppress(httpx.ConnectError):
+                    client.get("/health")
+                    break
+                time.sleep(0.2)
+            family = [psutil.Process(server.pid), *psutil.Process(server.pid).children(recursive=True)]
+            listening = {c.laddr.ip for one in family for c in one.net_connections() if c.status == "LISTEN"}
+            assert listening == {"127.0.0.1"}
+            yield client
+    finally:
+        os.killpg(server.pid, signal.SIGKILL)
+        server.communicate()
+
+
+def test_serve_corrects_an_upload(workspace):
+    with serving("serve", "--model", "unet", cwd=workspace) as client:
+        assert client.get("/health").json()["models"]["attenuation"]["recipe"] == "unet"
+        scan = (workspace / "data/sim0-h01/1/nac.nii.gz").read_bytes()
+        (workspace / "served.nii.gz").write_bytes(client.post("/v1/correct", files={"scan": scan}).content)
+        busy = petgate("serve", "--model", "unet", "--port", client.base_url.port, cwd=workspace)
+    assert (busy.status, "in use" in busy.text) == (2, True)
+    provenance = read_nifti(workspace / "served.nii.gz").provenance
+    assert (provenance.simulated, provenance.notes) == (True, ("attenuation/2", "unpromoted"))
+
+
+def test_ui_shows_the_workspaces_models(workspace):
+    with serving("ui", cwd=workspace / "models") as client:
+        found = client.get("/api/2.0/mlflow/model-versions/search").json()["model_versions"]
+    assert {"key": "recipe", "value": "cyclegan"} in [tag for version in found for tag in version["tags"]]

@@ -1,0 +1,92 @@
+import json
+import math
+from dataclasses import replace
+
+import nibabel as nib
+import pandas as pd
+import phantoms
+import pytest
+from commands import petgate
+
+STUDIES = phantoms.holdout(10)
+
+
+@pytest.fixture
+def folder(tmp_path):
+    phantoms.save_cohort(STUDIES, tmp_path)
+    phantoms.save_predictions(STUDIES, tmp_path / "tool")
+    return tmp_path
+
+
+def evaluate(folder, *more):
+    return petgate(
+        "evaluate", "--cohort", "cohort.csv", "--predictions", "tool", "--out", "out", *more, cwd=folder
+    )
+
+
+def verdict(folder):
+    return json.loads((folder / "out" / "verdict.json").read_text(), parse_constant=pytest.fail)
+
+
+def test_a_perfect_prediction_passes_without_a_workspace_and_infinity_survives(folder):
+    assert evaluate(folder).status == 0
+    table = pd.read_csv(folder / "out" / "metrics.csv")
+    assert list(table.columns[:7]) == ["patient", "visit", "voi", "me", "nmse", "psnr", "ncc"]
+    assert (len(table), set(table["psnr"])) == (80, {math.inf})
+    assert (verdict(folder)["verdict"], verdict(folder)["policy"]) == ("pass", "default")
+    assert float(verdict(folder)["summary"]["body"]["psnr_uncapped"]) == math.inf
+    assert not list(folder.glob("mlflow*"))
+
+
+def test_a_failure_exits_3_and_prints_each_value_and_limit(folder):
+    phantoms.save_predictions(STUDIES, folder / "tool", lambda image, study: image * 0.9)
+    result = evaluate(folder, "--policy", "equivalence")
+    assert (result.status, verdict(folder)["policy"]) == (3, "equivalence")
+    assert "thresholds: lung |ME| is 10%, must be < 4% (reads low)" in result.output
+
+
+def test_a_prediction_in_another_orientation_scores_the_same(folder):
+    for path in (folder / "tool").iterdir():
+        nib.save(nib.load(path).as_reoriented([[2, -1], [0, -1], [1, 1]]), path)
+    assert evaluate(folder).status == 0
+
+
+def test_a_missing_prediction_fails(folder):
+    (folder / "tool" / "P03_1.nii.gz").unlink()
+    assert (evaluate(folder).status, verdict(folder)["verdict"]) == (3, "fail")
+
+
+def test_a_renamed_copy_in_the_cohorts_training_split_fails(folder):
+    copy = replace(STUDIES[0], scan=replace(STUDIES[0].scan, patient="other", split="train"))
+    phantoms.save_cohort([*STUDIES, copy], folder)
+    assert "copies of a training image is 1" in evaluate(folder).output
+
+
+@pytest.mark.parametrize(
+    ("spoil", "cause"),
+    [
+        (lambda path: path.write_bytes(path.read_bytes()[:500]), "cut short"),
+        (lambda path: nib.save(nib.load(path).slicer[1:], path), "grid"),
+        (lambda path: nib.save(nib.load(path), path.with_suffix("")), "another file"),
+    ],
+)
+def test_bad_input_exits_2_and_writes_nothing(folder, spoil, cause):
+    spoil(folder / "tool" / "P09_1.nii.gz")
+    result = evaluate(folder)
+    assert result.status == 2
+    assert "P09_1.nii.gz" in result.output
+    assert cause in result.output
+    assert not (folder / "out").exists()
+
+
+def test_a_patients_id_stays_text_in_the_page_and_the_csv(tmp_path):
+    studies = [
+        replace(s, scan=replace(s.scan, patient=name))
+        for s, name in zip(STUDIES, ("<img src=x>", "=1+1"), strict=False)
+    ]
+    phantoms.save_cohort(studies, tmp_path)
+    phantoms.save_predictions(studies, tmp_path / "tool", lambda image, study: image * 0.9)
+    assert evaluate(tmp_path).status == 3
+    assert "<img" not in (tmp_path / "out" / "report.html").read_text()
+    assert "\n'=1+1,1,body" in (tmp_path / "out" / "metrics.csv").read_text()
+    assert "1+1" not in (tmp_path / "out" / "verdict.json").read_text()
