@@ -24,6 +24,7 @@ def read(folder, text):
         CLEAN.replace(",", "\t"),
         CLEAN.replace(",", ", "),
         CLEAN.replace("70.5", '"70,5"'),
+        CLEAN.replace(",1,", ",1.0,"),
         "sep=;\n" + CLEAN.replace(",", ";"),
         "Patient\nOur cohort, 2025,,\n\n" + CLEAN,
         CLEAN.replace("\n", "\n,,,,,\n\n"),

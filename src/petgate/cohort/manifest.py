@@ -165,13 +165,15 @@ def _parse_row(row: Row, path: Path, problems: list[Problem]) -> dict[str, Any]:
 
 
 def _parse_cell(column: str, text: str, path: Path) -> str | float | Path | None:
-    if column in ("patient", "visit"):
+    if column == "patient":
         return text
+    if column == "visit":
+        return re.sub(r"^(\d+)[.,]0$", r"\1", text)  # as pandas writes a column of whole numbers
     if column in _WORDS:
         word = re.sub(r"[\s_-]", "", text.casefold())
         if word not in _WORDS[column] and (column == "split" or text.casefold() not in _BLANKS):
             choices = ", ".join(SPLITS if column == "split" else ("M", "F", "O"))
-            raise BadInput(path, f"{column} is '{text}'", f"Write one of {choices}")
+            raise BadInput(path, f"{column} is {text!r}", f"Write one of {choices}")
         return _WORDS[column].get(word)
     if text.casefold() in _BLANKS:
         return None
@@ -186,7 +188,7 @@ def _parse_number(column: str, text: str, path: Path) -> float:
     try:
         value = float(text.replace(",", ".").replace("−", "-"))
     except ValueError:
-        raise BadInput(path, f"{column} is '{text}', which is not a number", remedy) from None
+        raise BadInput(path, f"{column} is {text!r}, which is not a number", remedy) from None
     if not low <= value <= high:
         raise BadInput(path, f"{column} is {text}, which is implausible", remedy)
     if re.fullmatch(r"-?[1-9]\d{0,2}[.,]\d{3}", text) and low <= value * 1000 <= high:
