@@ -49,6 +49,9 @@ def print_verdict(verdict: "Verdict", in_full: bool) -> None:
     console.print(_headline(verdict.model, verdict), verdict.reason, sep="\n")
     for check in verdict.objections if in_full else ():
         console.print(f"  {check}", soft_wrap=True)
+    skipped = [check.voi or check.name for check in verdict.checks if check.outcome == "not_assessed"]
+    if skipped and in_full:
+        console.print(f"Not assessed: {'; '.join(dict.fromkeys(skipped))}.")
 
 
 def print_comparison(standings: Sequence["Standing"]) -> None:

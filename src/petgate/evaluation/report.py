@@ -8,7 +8,10 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 
 def figure(value: float, spec: str = ".2f") -> str:
-    return "–" if math.isnan(value) else format(value, spec).replace("inf", "∞")
+    if math.isnan(value):
+        return "–"
+    text = format(value, spec)
+    return text.lstrip("+-") if float(text.rstrip("%").replace(",", "")) == 0 else text.replace("inf", "∞")
 
 
 @dataclass(frozen=True)
