@@ -55,7 +55,11 @@ class Store:
         with self.lock:
             experiment = self.client.get_experiment_by_name(name)
             if experiment is None:
-                return self.client.create_experiment(name, self._artifacts and f"{self._artifacts}/{name}")
+                # The tag opens the UI on the table of runs, not on its pages for language models.
+                tags = {"mlflow.experimentKind": "custom_model_development"}
+                return self.client.create_experiment(
+                    name, self._artifacts and f"{self._artifacts}/{name}", tags
+                )
             if experiment.lifecycle_stage != "active":
                 self.client.restore_experiment(experiment.experiment_id)
             return str(experiment.experiment_id)

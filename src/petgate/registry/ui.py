@@ -9,8 +9,14 @@ from petgate.registry.store import Store
 
 def become_ui(store: Store, port: int) -> NoReturn:
     """Replace this process with the UI's server, so that stopping one stops the other."""
-    # By environment and not by argument, where other users could read a password in the address.
-    settings = {"MLFLOW_BACKEND_STORE_URI": store.uri, "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+    settings = {
+        # Not as an argument, where other users could read a password in it.
+        "MLFLOW_BACKEND_STORE_URI": store.uri,
+        # MLflow's features for language models call other hosts.
+        "MLFLOW_ENABLE_AI_GATEWAY": "false",
+        "MLFLOW_MODEL_CATALOG_URI": "",
+        "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
+    }
     command = [
         sys.executable,
         "-m",
