@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import typer
 
-from petgate.cli import convert, gate, importing, pipeline, start, use
+from petgate.cli import convert, gate, importing, label, pipeline, start, use
 from petgate.errors import BadInput, Refused
 
 app = typer.Typer(
@@ -23,7 +23,7 @@ _PANELS: dict[str, list[Callable[..., None]]] = {
     "Your own scans": [importing.import_scans, convert.convert, pipeline.check],
     "Train and score (`dvc repro` calls these)": [pipeline.train, pipeline.evaluate, pipeline.compare],
     "The gate": [gate.promote, gate.rollback, gate.history, gate.selftest],
-    "Use a model": [use.correct, use.serve, use.ui],
+    "Use a model": [use.correct, label.label, use.serve, use.ui],
 }
 for panel, commands in _PANELS.items():
     for command in commands:

@@ -14,6 +14,7 @@ from petgate.errors import BadInput, Refused
 from petgate.imaging.nifti import write_nifti
 from petgate.imaging.volume import Volume
 from petgate.models.attenuation.model import AttenuationModel
+from petgate.models.fepu.storage import load_model
 from petgate.registry.promotion import NoChampion
 from petgate.registry.store import Store
 from petgate.registry.versions import find
@@ -21,6 +22,7 @@ from petgate.serving.guard import error, guard
 from petgate.serving.served import Served
 from petgate.workflows.choice import Loaded
 from petgate.workflows.correction import correct_scan
+from petgate.workflows.labelling import label_scan
 from petgate.workflows.tasks.task import TASKS
 
 Upload = Annotated[UploadFile, File()]
@@ -34,7 +36,8 @@ def create_app(store: Store, model: str | None = None, always_allow_unvalidated:
     """Raises `Refused` at once if a champion fails verification, or if there is nothing to serve."""
     named = {find(store, model, *TASKS).task: model} if model else {}
     correcting = Served(store, "attenuation", named.get("attenuation"), AttenuationModel.load)
-    served: list[Served[Any]] = [correcting]
+    labelling = Served(store, "fepu", named.get("fepu"), load_model)
+    served: list[Served[Any]] = [correcting, labelling]
     _status(served)
     # The interactive documentation pages would load scripts from the internet.
     app = FastAPI(title="petgate", version=petgate.__version__, docs_url=None, redoc_url=None)
@@ -54,6 +57,22 @@ def create_app(store: Store, model: str | None = None, always_allow_unvalidated:
         return _answer(
             correcting, lambda loaded, folder: correct_scan(loaded, _save(scan, folder / "scan"), allow)
         )
+
+    @app.post("/v1/label", response_class=Response)
+    def label(
+        scan: Upload,
+        ct: Annotated[UploadFile | None, File()] = None,
+        threshold: float | None = None,
+        allow_unvalidated: bool = False,
+    ) -> Response:
+        """Label a corrected NIfTI image in SUVbw, with its CT if any. The reply is a .nii.gz on its grid."""
+
+        def job(loaded: Loaded[Any], folder: Path) -> tuple[Volume, list[str]]:
+            paths = _save(scan, folder / "scan"), _save(ct, folder / "ct") if ct else None
+            done = label_scan(loaded, *paths, threshold, allow_unvalidated or always_allow_unvalidated)
+            return done.labels, done.objections
+
+        return _answer(labelling, job)
 
     return app
 
@@ -86,7 +105,10 @@ def _answer(served: Served[Any], job: Job) -> Response:
             image, objections = job(loaded, folder)
         except (BadInput, Refused) as cause:
             message = (
-                str(cause).replace(f"{folder}/", "").replace("--allow-unvalidated", "?allow_unvalidated=true")
+                str(cause)
+                .replace(f"{folder}/", "")
+                .replace("--allow-unvalidated", "?allow_unvalidated=true")
+                .replace("--threshold", "?threshold")
             )
             return error(400 if isinstance(cause, BadInput) else 422, message)
         write_nifti(image, folder / "result.nii.gz")

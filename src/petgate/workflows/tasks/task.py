@@ -22,7 +22,7 @@ from petgate.evaluation.verdict import Decision, Verdict
 from petgate.settings import Record
 
 #: Each is a registered model in MLflow, and a module beside this one with a `TASK`.
-TASKS = ("attenuation",)
+TASKS = ("attenuation", "fepu")
 
 Report = Callable[[int, int], None]  # done, total
 

@@ -1,0 +1,1 @@
+"""Scoring labelled regions against a cohort's masks, and the FEPU gate."""

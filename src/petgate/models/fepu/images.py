@@ -1,0 +1,110 @@
+"""A PET and its CT, made ready: on one grid, cut to the patient, without the bed."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import ndimage
+
+from petgate.errors import BadInput
+from petgate.imaging.ct import AIR_HU, organs_from_ct
+from petgate.imaging.labels import Organ
+from petgate.imaging.resample import resample
+from petgate.imaging.volume import Volume
+from petgate.quantify.outline import Spacing, body_box, tissue_mask
+
+Floats = NDArray[np.floating[Any]]
+Mask = NDArray[np.bool_]
+
+#: A CT's narrower field of view may cut off the arms. One that misses more is of another exam or range.
+_LEAST_SHARE_IN_CT = 0.75
+#: Sigmas. The first evens out the noise of different scanners; the second leaves organs and no texture.
+_FINE_MM, _COARSE_MM = 2.5, 5.0
+#: A healthy liver is about this many times the body's median.
+_LIVER_OVER_TISSUE = 3.2
+#: Fat counts as air, so that a heavy patient matches a slim one.
+_DENSITY_HU, _DENSITY = (-90, 30, 400), (0.4, 0.75, 1.0)
+
+
+@dataclass(frozen=True, eq=False)
+class Images:
+    """Positions are in mm from the first voxel, along the axes to the patient's right, front and head."""
+
+    pet: Floats  # SUVbw
+    ct: Floats | None  # HU
+    lungs: Mask | None
+    tissue: Mask
+    spacing_mm: Spacing
+    box: tuple[slice, ...]  # where these arrays lie in the PET as it was given
+
+    def without_ct(self) -> "Images":
+        return replace(self, ct=None, lungs=None)
+
+    @property
+    def voxel_ml(self) -> float:
+        return float(np.prod(self.spacing_mm)) / 1000
+
+    @property
+    def length_mm(self) -> float:
+        return (self.pet.shape[2] - 1) * self.spacing_mm[2]
+
+    @cached_property
+    def tissue_suv(self) -> float:
+        return max(float(np.median(self.pet[self.tissue])), 1e-6) if self.tissue.any() else 1.0
+
+    @cached_property
+    def fine_pet(self) -> Floats:
+        return self._blur(np.maximum(self.pet, 0), _FINE_MM)
+
+    @cached_property
+    def likeness(self) -> list[Floats]:
+        """What is compared with an atlas, from 0 to 1: the PET, then the CT if there is one.
+
+        Uptake saturates near the liver's, so that neither a tumour nor the calibration has a say.
+        """
+        channels = [np.tanh(self.fine_pet / np.float32(_LIVER_OVER_TISSUE * self.tissue_suv))]
+        if self.ct is not None:
+            channels.append(np.where(self.lungs, 0, np.interp(self.ct, _DENSITY_HU, _DENSITY)))
+        return [self._blur(channel, _COARSE_MM) for channel in channels]
+
+    def sample(self, array: NDArray[Any], points_mm: Floats, order: int = 1) -> Floats:
+        """The array at points of shape (..., 3). Beyond its edge, the edge's value."""
+        indices = np.moveaxis(points_mm / self.spacing_mm, -1, 0)
+        return ndimage.map_coordinates(array, indices, output=np.float64, order=order, mode="nearest")
+
+    def in_view(self, points_mm: Floats) -> Mask:
+        return (points_mm[..., 2] >= 0) & (points_mm[..., 2] <= self.length_mm)
+
+    def _blur(self, array: NDArray[Any], sigma_mm: float) -> Floats:
+        sigmas = [sigma_mm / mm for mm in self.spacing_mm]
+        return ndimage.gaussian_filter(array, sigmas, output=np.float32, mode="nearest", truncate=2.5)
+
+
+def prepare(pet: Volume, ct: Volume | None = None, ct_source: Path | str = "the CT") -> Images:
+    """The CT may be on any grid in the same patient coordinates."""
+    box = body_box(pet.array, pet.spacing_mm)
+    affine = pet.affine.copy()
+    affine[:, 3] = affine @ [*(span.start or 0 for span in box), 1]
+    cut = Volume(np.ascontiguousarray(pet.array[box], np.float32), affine)
+    images = Images(cut.array, None, None, tissue_mask(cut.array, cut.spacing_mm), cut.spacing_mm, box)
+    if ct is None:
+        return images
+    if not (np.isfinite(ct.array.max()) and ct.array.min() < AIR_HU / 2 < ct.array.max()):
+        cause = "it holds no air and tissue in Hounsfield units, or voxels that are not finite"
+        raise BadInput(ct_source, cause, "Give the exam's CT in HU, or no CT")
+    on_pet = resample(ct, cut, outside=AIR_HU)
+    organs = organs_from_ct(on_pet)
+    shared = np.count_nonzero(organs[images.tissue]) / max(np.count_nonzero(images.tissue), 1)
+    if shared < _LEAST_SHARE_IN_CT:
+        cause = f"the patient in it covers only {shared:.0%} of the patient in the PET"
+        raise BadInput(ct_source, cause, "Give the CT of this exam, over the PET's whole range, or no CT")
+    return replace(images, ct=np.where(organs > 0, on_pet.array, AIR_HU), lungs=organs == Organ.LUNG)
+
+
+def lattice(low_mm: Any, high_mm: Any, step_mm: float) -> Floats:
+    """Evenly spaced points of a box, as (x, y, z, 3)."""
+    axes = [np.arange(low, high + step_mm / 2, step_mm) for low, high in zip(low_mm, high_mm, strict=True)]
+    return np.stack(np.meshgrid(*axes, indexing="ij"), axis=-1).astype(np.float64)

@@ -1,0 +1,100 @@
+"""Labelling of physiological uptake."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+import pandas as pd
+
+from petgate.cohort.sketch import sketch
+from petgate.cohort.study import read_suv
+from petgate.errors import BadInput
+from petgate.evaluation.fepu.challenge import where_worse
+from petgate.evaluation.fepu.limits import Rules
+from petgate.evaluation.fepu.report import comparison_table, verdict_table
+from petgate.evaluation.fepu.verdict import SELECTIVE, FepuVerdict
+from petgate.evaluation.fitness import Domain, Traits
+from petgate.evaluation.holdout import Holdout
+from petgate.evaluation.leakage import Seen
+from petgate.evaluation.output import Evaluation
+from petgate.evaluation.policy import Policy
+from petgate.evaluation.report import TextTable
+from petgate.evaluation.verdict import Decision
+from petgate.models.fepu.recipe import Recipe
+from petgate.workflows.tasks.task import Report, StoredModel, Task, Trained, TrainingJob
+
+
+class Fepu(Task):
+    name = "fepu"
+    recipe_type = Recipe
+    rules_type = Rules
+    verdict_type = FepuVerdict
+    needs_any = ("regions", "organs")
+    learning_columns = ("ac", "ct", "organs", "lesions", "regions", "tracer")
+    libraries = ("scikit-learn", "scikit-image")
+
+    def train(self, job: TrainingJob) -> Trained:
+        """Validation patients are not fitted to: they are for `evaluate --split validation`."""
+        from petgate.evaluation.fepu.exams import read_exam
+        from petgate.evaluation.fepu.plots import plot_validation
+        from petgate.models.fepu.storage import save_model
+        from petgate.models.fepu.training import Case, TooLittleData, choose_atlases, train
+
+        scans = [scan for scan in job.scans if scan.split == "train"]
+        patients = list(dict.fromkeys(scan.patient for scan in scans))
+
+        def cases(report: Report) -> Iterator[Case]:
+            for done, scan in enumerate(scans, 1):
+                exam = read_exam(scan)
+                yield Case(patients.index(scan.patient), exam.images, exam.organs, exam.truth)
+                report(done, len(scans))
+
+        try:
+            atlases = choose_atlases(cases(lambda done, total: None), job.recipe.atlases)
+            model, record = train(cases(job.report), atlases, job.recipe, job.seed)
+        except TooLittleData as error:
+            remedy = "Add such patients, or take the fepu models out of params.yaml"
+            raise BadInput("cohort.csv", str(error), remedy) from error
+        save_model(model, job.folder)
+        sketched, traits = [], []
+        for scan in job.scans:
+            pet = read_suv(scan, "ac")
+            sketched.append((scan, [sketch(pet.array)]))
+            traits.append(Traits.of(pet))
+        domain = Domain.spanning(traits, corrected=True)
+        plot_validation(record, job.name, domain.simulated, job.plot)
+        return Trained(domain, Seen.of(sketched), [{"iteration": 0, **record}])
+
+    def package(self, model_folder: Path, out: Path) -> None:
+        from petgate.registry.pyfunc_fepu import package
+
+        package(model_folder, out)
+
+    def evaluate(
+        self, model: StoredModel, holdout: Holdout, policy: Policy[Rules], report: Report
+    ) -> Evaluation:
+        from petgate.evaluation.fepu.harness import evaluate
+        from petgate.models.fepu.storage import load_model
+
+        return evaluate(
+            load_model(model.folder), model.name, model.sha256, model.seen, holdout, policy, report
+        )
+
+    def selftest(self, holdout: Holdout, policy: Policy[Rules], report: Report) -> dict[str, Decision]:
+        from petgate.evaluation.fepu.selftest import run_selftest
+
+        return run_selftest(holdout, policy, report)
+
+    def where_worse(self, challenger: pd.DataFrame, champion: pd.DataFrame) -> list[str]:
+        return where_worse(challenger, champion)
+
+    def error(self, verdict: FepuVerdict) -> float:
+        return 100 - verdict.confusions[SELECTIVE].balanced_accuracy
+
+    def describe(self, verdict: FepuVerdict) -> Sequence[TextTable]:
+        return [verdict_table(verdict)]
+
+    def compare(self, verdicts: Mapping[str, FepuVerdict]) -> Sequence[TextTable]:
+        return [comparison_table(verdicts)]
+
+
+TASK = Fepu()
