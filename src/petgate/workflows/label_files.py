@@ -105,7 +105,7 @@ def _notes(done: Labelled) -> list[str]:
         == "aorta",
         "No chest or abdomen was recognised, so no region is called an organ, and the tumour volume "
         "includes physiological uptake.": survey.frame is None,
-        f"A liver SUV of {reference.liver_suv:.2g} is unusual: check the dose, the weight and the mark in the "
-        "picture.": reference.site == "liver" and not low <= reference.liver_suv <= high,
+        f"A liver SUV of {reference.liver_suv:.2g} is unusual: check the dose, the weight, "
+        "and the mark in the picture.": reference.site == "liver" and not low <= reference.liver_suv <= high,
     }
     return [note for note, holds in notes.items() if holds]

@@ -13,10 +13,10 @@ from petgate import atomic
 from petgate.models.fepu.labels import Label
 from petgate.models.fepu.model import Labelling
 
-#: Okabe and Ito's colours, which colour-blind readers can tell apart. Later ones are drawn on top.
+#: Later ones are drawn on top.
 _COLOURS = {
     Label.BONE: "#E69F00",
-    Label.BRAIN: "#999999",
+    Label.BRAIN: "#5D3A9B",
     Label.HEART: "#CC79A7",
     Label.KIDNEY_LEFT: "#0072B2",
     Label.KIDNEY_RIGHT: "#56B4E9",
@@ -35,7 +35,7 @@ def plot_projection(labelling: Labelling, shape: tuple[int, ...], title: str, pa
     sizes_mm = np.multiply(images.pet.shape, images.spacing_mm)
     figure = Figure(figsize=(8, 2 + 7 * min(sizes_mm[2] / sizes_mm[:2].sum(), 1.6)), layout="constrained")
     figure.suptitle(title, fontsize="medium", wrap=True)
-    views = figure.subplots(1, 2, sharey=True, width_ratios=sizes_mm[:2])
+    views = figure.subplots(1, 2, sharey=True, width_ratios=sizes_mm[:2].tolist())
     for axis, (axes, ends) in enumerate(zip(views, (("right", "left"), ("front", "back")), strict=True)):
         grey = 1 - np.clip(images.pet.max(axis=1 - axis) / black_suv, 0, 1)
         picture = np.repeat(grey[..., None], 3, axis=2)

@@ -44,7 +44,7 @@ class Scores:
 
     def percent(self, count: str, of: str) -> float:
         total = self.metrics[of].sum()
-        return 100 * float(self.metrics[count].sum() / total) if total else math.nan
+        return float(100 * self.metrics[count].sum() / total) if total else math.nan
 
     def interval(self, count: str, of: str) -> tuple[float, float]:
         """95%, by resampling patients: the regions of one patient are not independent."""

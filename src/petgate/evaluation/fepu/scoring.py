@@ -35,9 +35,10 @@ class ScanScore:
 
 def score_scan(exam: Exam, labelling: Labelling | None) -> ScanScore:
     """`labelling` is None for a scan that the model refused."""
-    key = {"patient": exam.scan.patient, "visit": exam.scan.visit, "line": exam.scan.line}
+    key: Row = {"patient": exam.scan.patient, "visit": exam.scan.visit, "line": exam.scan.line}
     labels = np.zeros(exam.pet.array.shape, np.uint8)
-    regions, threshold_suv, row = [], math.inf, {"labelled": False, "sphere_in_liver": math.nan}
+    row: Row = {"labelled": False, "sphere_in_liver": math.nan}
+    regions, threshold_suv = [], math.inf
     if labelling:
         reference = labelling.survey.reference
         labels, threshold_suv = labelling.paint(labels.shape), reference.threshold_suv

@@ -13,7 +13,7 @@ from petgate.evaluation.fepu.limits import Rules
 from petgate.evaluation.fepu.scores import Scores
 from petgate.evaluation.fepu.scoring import ScanScore, score_scan
 from petgate.evaluation.holdout import Holdout
-from petgate.evaluation.leakage import find_overlap
+from petgate.evaluation.leakage import Sketched, find_overlap
 from petgate.evaluation.policy import Policy
 from petgate.evaluation.verdict import REFERENCE, Decision
 from petgate.models.fepu import classifier
@@ -64,7 +64,7 @@ def run_selftest(
     holdout: Holdout, policy: Policy[Rules], report: Callable[[int, int], None] = lambda done, total: None
 ) -> dict[str, Decision]:
     scored: dict[str, list[ScanScore]] = {name: [] for name in (*CASES, _MISSING)}
-    sketched = []
+    sketched: list[Sketched] = []
     for scan in holdout.scans:
         exam = read_exam(scan)
         threshold_suv = exam.true_threshold_suv or _FALLBACK_SUV

@@ -15,7 +15,7 @@ from petgate.models.fepu.images import Floats, Images, Mask, lattice
 STEP_MM = 8.0
 #: The frame's origin is the top of the liver, on the trunk's long axis. The chin is over 220 mm above it.
 LOW_MM, HIGH_MM = np.array([-168.0, -136.0, -400.0]), np.array([168.0, 136.0, 168.0])
-POINTS_MM = lattice(LOW_MM, HIGH_MM, STEP_MM)
+POINTS_MM = lattice((LOW_MM, HIGH_MM), STEP_MM)
 #: The trunk's axis is the middle of the body over this length below the origin.
 _AXIS_OVER_MM = 150.0
 #: Wide enough to hold the liver's edges and what lies beyond them.

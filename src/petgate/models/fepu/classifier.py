@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -36,11 +37,12 @@ class Classifier:
     least_probability: float
 
     def decide(self, features: Features) -> list[Decision]:
-        scores = {
+        scores: dict[str, Any] = {
             source: sum(
                 weight
                 * self.svms[f"{source}.{kind}"].probabilities(features.table(source, kind, self.codebooks))
                 for kind, weight in zip(KINDS, self.kind_weights[source], strict=True)
+                if weight
             )
             for source in SOURCES
             if source in self.kind_weights and features.has(source)

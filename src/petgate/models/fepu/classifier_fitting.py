@@ -54,7 +54,7 @@ def _fit(
 ) -> tuple[Classifier, dict[str, float]]:
     groups = {source: [e for e in examples if e.features.has(source)] for source in SOURCES}
     groups = {source: group for source, group in groups.items() if len({e.patient for e in group}) > 1}
-    codebooks = {
+    codebooks: dict[str, Floats] = {
         image: _codebook(groups[image], image, recipe, rng) for image in ("pet", "ct") if image in groups
     }
     fitted: dict[str, Fitted] = {}

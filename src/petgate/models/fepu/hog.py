@@ -1,8 +1,10 @@
 """Histograms of oriented gradients (HOG) over a region, and their bag of words."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from petgate.models.fepu.images import Floats, Images, lattice
 from petgate.models.fepu.regions import Region
@@ -11,7 +13,7 @@ CELL, ORIENTATIONS = 8, 9
 #: The paper's pixel. Patches are sampled at it on any scanner, so a word means the same on all.
 _PIXEL_MM = 4.07
 _REACH_MM = (CELL - 0.5) * _PIXEL_MM
-_PATCH_MM = lattice((-_REACH_MM, -_REACH_MM, 0), (_REACH_MM, _REACH_MM, 0), _PIXEL_MM)[:, :, 0]
+_PATCH_MM = lattice([(-_REACH_MM, -_REACH_MM, 0), (_REACH_MM, _REACH_MM, 0)], _PIXEL_MM)[:, :, 0]
 _MOST_PATCHES = 24
 _CLIP = 0.2
 
@@ -36,7 +38,7 @@ def hog(patches: Floats) -> Floats:
     down[:, 1:-1] = patches[:, 2:] - patches[:, :-2]
     across[:, :, 1:-1] = patches[:, :, 2:] - patches[:, :, :-2]
     bins = (np.arctan2(down, across) % np.pi / np.pi * ORIENTATIONS).astype(int) % ORIENTATIONS
-    patch, row, column = np.indices(patches.shape, sparse=True)
+    patch, row, column = np.ogrid[: len(patches), : 2 * CELL, : 2 * CELL]
     cells = 4 * patch + 2 * (row // CELL) + column // CELL
     sums = np.bincount(
         (ORIENTATIONS * cells + bins).ravel(), np.hypot(down, across).ravel(), len(patches) * 4 * ORIENTATIONS
@@ -53,5 +55,5 @@ def bags(regions: Sequence[Floats], codebook: Floats) -> Floats:
     return _unit_rows(np.sqrt(counts)).astype(np.float32)
 
 
-def _unit_rows(rows: Floats) -> Floats:
+def _unit_rows(rows: NDArray[Any]) -> Floats:
     return rows / np.sqrt((rows**2).sum(axis=1, keepdims=True) + 1e-10)

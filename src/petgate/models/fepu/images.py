@@ -66,7 +66,7 @@ class Images:
         Uptake saturates near the liver's, so that neither a tumour nor the calibration has a say.
         """
         channels = [np.tanh(self.fine_pet / np.float32(_LIVER_OVER_TISSUE * self.tissue_suv))]
-        if self.ct is not None:
+        if self.ct is not None and self.lungs is not None:
             channels.append(np.where(self.lungs, 0, np.interp(self.ct, _DENSITY_HU, _DENSITY)))
         return [self._blur(channel, _COARSE_MM) for channel in channels]
 
@@ -97,14 +97,14 @@ def prepare(pet: Volume, ct: Volume | None = None, ct_source: Path | str = "the 
         raise BadInput(ct_source, cause, "Give the exam's CT in HU, or no CT")
     on_pet = resample(ct, cut, outside=AIR_HU)
     organs = organs_from_ct(on_pet)
-    shared = np.count_nonzero(organs[images.tissue]) / max(np.count_nonzero(images.tissue), 1)
+    shared = float(np.mean(organs[images.tissue] > 0))
     if shared < _LEAST_SHARE_IN_CT:
         cause = f"the patient in it covers only {shared:.0%} of the patient in the PET"
         raise BadInput(ct_source, cause, "Give the CT of this exam, over the PET's whole range, or no CT")
     return replace(images, ct=np.where(organs > 0, on_pet.array, AIR_HU), lungs=organs == Organ.LUNG)
 
 
-def lattice(low_mm: Any, high_mm: Any, step_mm: float) -> Floats:
-    """Evenly spaced points of a box, as (x, y, z, 3)."""
-    axes = [np.arange(low, high + step_mm / 2, step_mm) for low, high in zip(low_mm, high_mm, strict=True)]
+def lattice(corners_mm: Any, step_mm: float) -> Floats:
+    """Evenly spaced points from a box's low corner to its high one, as (x, y, z, 3)."""
+    axes = [np.arange(low, high + step_mm / 2, step_mm) for low, high in zip(*corners_mm, strict=True)]
     return np.stack(np.meshgrid(*axes, indexing="ij"), axis=-1).astype(np.float64)

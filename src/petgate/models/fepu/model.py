@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -39,4 +39,17 @@ class FepuModel:
         found = survey(images, self.atlases, threshold_suv)
         decided = iter(self.classifier.decide(found.features) if found.features else ())
         unplaced, bone = Decision(Label.OTHER, math.nan), Decision(Label.BONE, math.nan)
-        return Labelling(found, [bone if r.in_bone else next(decided, unplaced) for r in found.regions])
+        decisions = [bone if region.in_bone else next(decided, unplaced) for region in found.regions]
+        return Labelling(found, _one_bladder(found, decisions))
+
+
+def _one_bladder(found: Survey, decisions: list[Decision]) -> list[Decision]:
+    """A bladder is in one piece. Of several that do not touch, only the likeliest stands."""
+    pairs = list(zip(found.regions, decisions, strict=True))
+    claims = [(d.probability, region.cluster) for region, d in pairs if d.label == Label.BLADDER]
+    return [
+        replace(d, label=Label.OTHER, probability=1 - d.probability, doubted=Label.BLADDER)
+        if d.label == Label.BLADDER and region.cluster != max(claims)[1]
+        else d
+        for region, d in pairs
+    ]

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
-from scipy import ndimage, signal
+from scipy import ndimage
 
 from petgate.models.fepu.anatomy import Anatomy
 from petgate.models.fepu.images import Floats, Images, lattice
@@ -71,7 +71,7 @@ def find_reference(images: Images, anatomy: Anatomy | None, threshold_suv: float
 
 
 def _liver(images: Images, anatomy: Anatomy) -> Reference | None:
-    points_mm = lattice(*anatomy.frame.to_scan(np.array(_LIVER_BOX_MM)), _LIVER_STEP_MM)
+    points_mm = lattice(anatomy.frame.to_scan(np.array(_LIVER_BOX_MM)), _LIVER_STEP_MM)
     liver = (anatomy.liver_votes(points_mm) >= 0.5) & images.in_view(points_mm)
     if images.lungs is not None:
         liver &= images.sample(images.lungs.view(np.uint8), points_mm, order=0) == 0
@@ -100,7 +100,7 @@ def _liver(images: Images, anatomy: Anatomy) -> Reference | None:
 
 def _aorta(images: Images, anatomy: Anatomy) -> Reference | None:
     """An upright tube of blood on the CT. On PET alone it cannot be told from the spine and the gullet."""
-    points_mm = lattice(*anatomy.frame.to_scan(np.array(_AORTA_BOX_MM)), _AORTA_STEP_MM)
+    points_mm = lattice(anatomy.frame.to_scan(np.array(_AORTA_BOX_MM)), _AORTA_STEP_MM)
     if images.ct is None or not images.in_view(points_mm).all():
         return None
     column = images.sample(images.fine_pet, points_mm)
@@ -136,7 +136,7 @@ def _mean_within(array: Floats, step_mm: float, nearest_mm: float, furthest_mm: 
     steps = int(furthest_mm / step_mm)
     distance_mm = step_mm * np.linalg.norm(np.indices((2 * steps + 1,) * array.ndim) - steps, axis=0)
     kernel = (distance_mm >= nearest_mm) & (distance_mm <= furthest_mm)
-    return signal.fftconvolve(array, kernel / kernel.sum(), "same")
+    return ndimage.correlate(array, kernel / kernel.sum(), mode="nearest")
 
 
 def _offsets_mm(images: Images, centre_mm: Floats) -> tuple[Floats, ...]:

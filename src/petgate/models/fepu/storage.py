@@ -29,6 +29,9 @@ def save_model(model: FepuModel, folder: Path) -> None:
     for group, parts in (("atlases", dict(enumerate(model.atlases))), ("svms", classifier.svms)):
         for name, part in parts.items():
             arrays |= {f"{group}/{name}/{field.name}": getattr(part, field.name) for field in fields(part)}
+    for name, svm in classifier.svms.items():  # bags of words are nearly all zeros
+        places = np.flatnonzero(svm.vectors)
+        arrays |= {f"svms/{name}/vectors": svm.vectors.flat[places], f"svms/{name}/places": places}
     (folder / _ARRAYS).write_bytes(save({name: np.ascontiguousarray(a) for name, a in arrays.items()}))
     settings = {"format": FORMAT, "recipe": model.recipe.model_dump(mode="json")}
     (folder / _SETTINGS).write_text(json.dumps(settings, indent=2) + "\n")
@@ -48,7 +51,7 @@ def load_model(folder: Path) -> FepuModel:
                 node = node.setdefault(branch, {})
             node[leaf] = array
         classifier = Classifier(
-            svms={name: Svm(**arrays) for name, arrays in tree["svms"].items()},
+            svms={name: _svm(**arrays) for name, arrays in tree["svms"].items()},
             ranges_mm=tree["ranges_mm"],
             least_probability=recipe.least_probability,
             **{table: tree[table] for table in _TABLES},
@@ -57,3 +60,9 @@ def load_model(folder: Path) -> FepuModel:
     except (OSError, ValueError, KeyError, TypeError, SafetensorError) as error:
         raise BadInput(folder, "it holds no FEPU model, or a damaged one", "Train the model again") from error
     return FepuModel(recipe, atlases, classifier)
+
+
+def _svm(factors: Any, vectors: Any, places: Any, weights: Any, offsets: Any) -> Svm:
+    dense = np.zeros((len(weights), len(factors)), vectors.dtype)
+    dense.flat[places] = vectors
+    return Svm(factors, dense, weights, offsets)

@@ -1,7 +1,7 @@
 """Fitting one SVM: C, gamma and the probabilities all come from patients that it has not seen."""
 
 from dataclasses import dataclass
-from itertools import combinations, product
+from itertools import combinations
 
 import numpy as np
 from numpy.typing import NDArray
@@ -35,14 +35,17 @@ def fit_svm(table: Floats, factors: Floats, classes: Integers, folds: Integers, 
     """`classes` are places in `CLASSES`; regions of one patient share a fold."""
     distances = squared_distances(table * factors, table * factors)
     unit = max(float(distances.mean()), 1e-9)
-    trials = {}
+    trials: dict[tuple[float, float], Floats] = {}
     for gamma in recipe.gammas:
         kernel = np.exp(-gamma / unit * distances)
-        for fold, cost in product(np.unique(folds), recipe.costs):
+        for fold in np.unique(folds):
             seen = folds != fold
-            weights, offsets = _pairwise(kernel[np.ix_(seen, seen)], classes[seen], cost)
-            decisions = trials.setdefault((cost, gamma), np.zeros((len(table), len(_PAIRS))))
-            decisions[~seen] = kernel[np.ix_(~seen, seen)] @ weights + offsets
+            columns = kernel.compress(seen, axis=1)
+            within, beyond = columns[seen], columns[~seen]
+            for cost in recipe.costs:
+                weights, offsets = _pairwise(within, classes[seen], cost)
+                decisions = trials.setdefault((cost, gamma), np.zeros((len(table), len(_PAIRS))))
+                decisions[~seen] = beyond @ weights + offsets
     cost, gamma = max(trials, key=lambda key: np.mean((np.sign(trials[key]) @ _VOTES).argmax(1) == classes))
     to_logits, logit_offsets = _calibration(trials[cost, gamma], classes)
     weights, offsets = _pairwise(np.exp(-gamma / unit * distances), classes, cost)
@@ -55,17 +58,19 @@ def fit_svm(table: Floats, factors: Floats, classes: Integers, folds: Integers, 
 def _pairwise(kernel: Floats, classes: Integers, cost: float) -> tuple[Floats, Floats]:
     """Weights (region, pair) and offsets of a machine for each pair of classes; positive for the first."""
     weights, offsets = np.zeros((len(classes), len(_PAIRS))), np.zeros(len(_PAIRS))
-    for number, (first, second) in enumerate(_PAIRS):
-        rows = np.flatnonzero((classes == first) | (classes == second))
-        is_first = classes[rows] == first
-        if is_first.all() or not is_first.any():
-            offsets[number] = int(is_first.any()) - int((~is_first).any())
-            continue
-        machine = SVC(C=cost, kernel="precomputed").fit(kernel[np.ix_(rows, rows)], is_first)
-        weights[rows[machine.support_], number], offsets[number] = (
-            machine.dual_coef_[0],
-            machine.intercept_[0],
-        )
+    present = np.unique(classes).tolist()
+    offsets[:] = [(first in present) - (second in present) for first, second in _PAIRS]
+    if len(present) < 2:
+        return weights, offsets
+    machine = SVC(C=cost, kernel="precomputed").fit(kernel, classes)
+    sign = -1 if len(present) == 2 else 1  # scikit-learn turns a lone pair round
+    for intercept, (i, j) in zip(machine.intercept_, combinations(range(len(present)), 2), strict=True):
+        number = _PAIRS.index((present[i], present[j]))
+        offsets[number] = sign * intercept
+        # libsvm's layout: a support vector has a row for each of the other classes.
+        for own, row in ((i, j - 1), (j, i)):
+            mine = classes[machine.support_] == present[own]
+            weights[machine.support_[mine], number] = sign * machine.dual_coef_[row, mine]
     return weights, offsets
 
 

@@ -1,0 +1,123 @@
+"""`label`, its HTTP twin and the MLflow model, in the smoke workspace."""
+
+import json
+import shutil
+
+import nibabel as nib
+import numpy as np
+import pandas as pd
+import pytest
+from commands import petgate
+from fastapi.testclient import TestClient
+
+from petgate.imaging.nifti import read_nifti
+
+SCAN = "data/sim0-h01/1"
+BODY = ("--weight", 80, "--height", 180, "--sex", "m")
+
+
+def label(workspace, pet=f"{SCAN}/ac.nii.gz", *options, out="out.nii.gz"):
+    return petgate("label", pet, out, "--model", "fepu", *options, cwd=workspace)
+
+
+def test_the_pipeline_records_an_insufficient_verdict_and_the_gate_keeps_the_model_out(workspace):
+    folder = workspace / "results/evaluations/fepu"
+    verdict = json.loads((folder / "verdict.json").read_text())
+    assert (verdict["task"], verdict["verdict"], verdict["scans"]) == ("fepu", "insufficient", 6)
+    assert verdict["confusions"].keys() >= {"pet", "ct", "pet_ct", "selective", "position"}
+    assert len(pd.read_csv(folder / "metrics.csv")) == 6
+    assert "Simulated data" in (folder / "report.html").read_text()
+    assert not any(b"sim0-" in file.read_bytes() for file in (workspace / "results/models/fepu").iterdir())
+    assert petgate("promote", "fepu", cwd=workspace).status == 3
+    assert petgate("label", f"{SCAN}/ac.nii.gz", "out.nii.gz", cwd=workspace).status == 3
+
+
+def test_the_map_is_on_the_inputs_grid_and_the_table_agrees_with_it(workspace):
+    flipped = nib.load(workspace / SCAN / "ac.nii.gz").as_reoriented([[1, -1], [0, 1], [2, -1]])
+    nib.save(flipped, workspace / "flipped.nii.gz")
+    assert label(workspace, "flipped.nii.gz", "--ct", f"{SCAN}/ct.nii.gz", *BODY).status == 0
+    written, suv = nib.load(workspace / "out.nii.gz"), flipped.get_fdata()
+    labels, table = np.asarray(written.dataobj), pd.read_csv(workspace / "out.csv")
+    np.testing.assert_allclose(written.affine, flipped.affine)
+    summary = json.loads((workspace / "out.json").read_text())
+    assert suv[labels > 0].min() >= summary["threshold_suv"]
+    other = table[table["label"] == "other"]
+    assert other["volume_ml"].sum() == pytest.approx((labels == 1).sum() * 1.452, rel=1e-3)
+    assert other["tlg"].sum() == pytest.approx(suv[labels == 1].sum() * 1.452, rel=1e-3)
+    assert (table["sulpeak"] / table["suvpeak"]).tolist() == pytest.approx(
+        [61.731 / 80] * len(table), rel=1e-3
+    )
+    assert read_nifti(workspace / "out.nii.gz").provenance.notes == ("fepu/1", "unpromoted")
+    assert (workspace / "out.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_the_command_the_server_and_mlflow_give_the_same_labels_without_a_ct(workspace):
+    import mlflow.pyfunc
+
+    from petgate.registry.pyfunc_fepu import package
+    from petgate.registry.store import Store
+    from petgate.serving.app import create_app
+
+    done = label(workspace)
+    assert ("No CT" in done.text, "No SUL" in done.text) == (True, True)
+    expected = read_nifti(workspace / "out.nii.gz").array
+    assert expected.any()
+
+    client = TestClient(create_app(Store(workspace), "fepu"), base_url="http://127.0.0.1")
+    upload = {"scan": (workspace / SCAN / "ac.nii.gz").read_bytes()}
+    (workspace / "served.nii.gz").write_bytes(client.post("/v1/label", files=upload).content)
+    np.testing.assert_array_equal(read_nifti(workspace / "served.nii.gz").array, expected)
+    assert client.post("/v1/label?threshold=-1", files=upload).status_code == 400
+    assert client.post("/v1/label", files=upload | {"ct": b"not an image"}).status_code == 400
+    assert (
+        client.post("/v1/label", files={"scan": (workspace / SCAN / "nac.nii.gz").read_bytes()}).status_code
+        == 422
+    )
+
+    package(workspace / "results/models/fepu", workspace / "packaged")
+    pet = read_nifti(workspace / SCAN / "ac.nii.gz")
+    inputs = {"pet": pet.array, "ct": np.empty((0, 0, 0), np.float32), "spacing_mm": np.array(pet.spacing_mm)}
+    np.testing.assert_array_equal(mlflow.pyfunc.load_model(workspace / "packaged").predict(inputs), expected)
+
+
+@pytest.mark.parametrize(
+    ("header", "cause"),
+    [
+        ("petgate simulated NAC", "not corrected"),
+        ("petgate simulated tracer=PSMA", "PSMA"),
+        ("", "real scan"),
+    ],
+)
+def test_an_unfit_scan_is_refused_unless_allowed_and_then_marked(workspace, header, cause):
+    image = nib.load(workspace / SCAN / "ac.nii.gz")
+    image.header["descrip"] = header
+    nib.save(image, workspace / "unfit.nii.gz")
+    refusal = label(workspace, "unfit.nii.gz")
+    assert (refusal.status, cause in refusal.text, list(workspace.glob("out*"))) == (3, True, [])
+    assert label(workspace, "unfit.nii.gz", "--allow-unvalidated").status == 0
+    assert "unvalidated" in read_nifti(workspace / "out.nii.gz").provenance.notes
+
+
+def test_a_scan_of_the_legs_needs_a_threshold(workspace):
+    nib.save(nib.load(workspace / SCAN / "ac.nii.gz").slicer[:, :, :8], workspace / "legs.nii.gz")
+    refusal = label(workspace, "legs.nii.gz", "--allow-unvalidated")
+    assert (refusal.status, "--threshold" in refusal.text) == (3, True)
+    assert label(workspace, "legs.nii.gz", "--allow-unvalidated", "--threshold", 500).status == 0
+    assert pd.read_csv(workspace / "out.csv").empty
+
+
+def test_bad_input_exits_2_and_replaces_no_one_elses_file(workspace):
+    pet = f"{SCAN}/ac.nii.gz"
+    shutil.copy(workspace / "data/cohort.csv", workspace / "mine.csv")
+    for done in (
+        label(workspace, pet, out="mine.nii.gz"),
+        label(workspace, pet, out=pet),
+        label(workspace, pet, out="out.png"),
+        label(workspace, pet, "--ct", pet),
+        label(workspace, pet, "--threshold", "nan"),
+        label(workspace, pet, "--height", 1.8),
+        label(workspace, f"{SCAN}/ct.nii.gz"),
+        label(workspace, "absent.nii.gz"),
+    ):
+        assert done.status == 2, done.output
+    assert [path.name for path in (*workspace.glob("out*"), *workspace.glob("mine*"))] == ["mine.csv"]
