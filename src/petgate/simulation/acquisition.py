@@ -30,7 +30,8 @@ class Sinogram:
 def attenuation_map(ct_hu: Floats) -> Floats:
     """Linear attenuation at 511 keV, per mm, by the usual bilinear rule."""
     hu = np.maximum(ct_hu.astype(np.float32), -1000)
-    return WATER_MU_PER_MM * (1 + np.minimum(hu, 0) / 1000) + _BONE_MU_PER_MM_PER_HU * np.maximum(hu, 0)
+    mu = WATER_MU_PER_MM * (1 + np.minimum(hu, 0) / 1000) + _BONE_MU_PER_MM_PER_HU * np.maximum(hu, 0)
+    return mu.astype(np.float32, copy=False)
 
 
 def scatter_fractions(mu_per_mm: Floats, scanner: Scanner) -> Floats:

@@ -102,4 +102,4 @@ class Canvas:
             image += share * (value - image)
         if label is not None:
             self.organs[region.box][share >= 0.5] = label
-        return share
+        return share.astype(np.float32, copy=False)

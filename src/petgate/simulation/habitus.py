@@ -104,9 +104,8 @@ class Habitus:
     def survey(self) -> tuple[float, float]:
         """The whole body's weight in kg, head to foot, and its furthest reach in mm from the long axis."""
         spans = ((_SURVEY_STEP_MM / 2, 300), (-200, 240), (-1780, 200))  # the right half is enough
-        x, y, z = np.meshgrid(
-            *(np.arange(*span, _SURVEY_STEP_MM, dtype=np.float32) for span in spans), indexing="ij"
-        )
+        xs, ys, zs = (np.arange(low, high, _SURVEY_STEP_MM, dtype=np.float32) for low, high in spans)
+        x, y, z = np.meshgrid(xs, ys, zs, indexing="ij")
         skin, muscle = self.outline(Points(x, y, z))
         body, lean = (float(np.clip(0.5 - d / _SURVEY_STEP_MM, 0, 1).sum()) for d in (skin, muscle))
         cell_l = 2 * _SURVEY_STEP_MM**3 / 1e6

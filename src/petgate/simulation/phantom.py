@@ -109,7 +109,8 @@ def _paint_flesh(
     sheets = np.exp(-((body.noise(38, anatomy) / 0.28) ** 2)) * anatomy.uniform(0.35, 0.8)
     suv = anatomy.uniform(0.62, 0.92) * physiology.uniform(0.9, 1.1) * body.mottle(42, 0.22, physiology)
     suv *= body.mottle(12, 0.15, anatomy)
-    canvas.paint(body, muscle, 50 - 140 * sheets, suv * (1 - 0.5 * sheets))
+    hu = (50 - 140 * sheets).astype(np.float32, copy=False)
+    canvas.paint(body, muscle, hu, suv * (1 - 0.5 * sheets))
 
 
 def _paint_bed(canvas: Canvas, scanner: Scanner, anatomy: np.random.Generator) -> None:

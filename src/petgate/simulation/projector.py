@@ -43,7 +43,8 @@ class Projector:
 
     def backproject(self, sinogram: Floats) -> Floats:
         """The adjoint of `project`."""
-        return self._image(sum(back @ self._rows(sinogram, s) for s, back in enumerate(self._transposed)))
+        first, *rest = (back @ self._rows(sinogram, s) for s, back in enumerate(self._transposed))
+        return self._image(sum(rest, first))
 
     def survival(self, mu_per_mm: Floats) -> Floats:
         """For each line, the chance that both photons leave the body."""
