@@ -52,7 +52,7 @@ def voxels(path):
 class Unversioned(Workspace):
     """Leaves out the seconds that DVC takes; the end-to-end tests run it."""
 
-    def version_data(self):
+    def version_data(self, simulated=False):
         pass
 
     def take(self, source, **options):

@@ -128,3 +128,9 @@
   severity: warning
   cause: this patient is simulated and others are real; a hold-out with any such counts as simulated
   remedy: Delete the simulated rows unless you mean to mix them
+
+- type: expect_column_values_to_be_between
+  kwargs: {column: order_known, min_value: 1}
+  severity: warning
+  cause: nothing says which of this patient's visits came first, so they are taken in the order of the rows
+  remedy: Fill in day

@@ -56,6 +56,7 @@ def test_a_table_as_spreadsheets_save_it_gives_the_clean_result(tmp_path, text):
         (CLEAN.replace("a/b.nii", '"a/b.nii'), "not a CSV table"),
         ("patient,day\na,1.234\n", "may be 1.234 or 1234"),
         ("patient,day\na,01/02/2024\n", "not a number"),
+        ("patient,visit\na,01/02/2024\na,02/01/2024\n", "whether day or month comes first"),
         ("patient,visit\nab,1\nAB,1\n", "same patient and visit as line 2"),
     ],
 )
@@ -84,6 +85,16 @@ def test_any_id_reads_back_as_written_and_is_never_a_formula(tmp_path_factory, p
         ([("v10", None), ("V2", None)], ["V2", "v10"]),
         ([("1", 30), ("2", 0)], ["2", "1"]),
         ([("start", None), ("end", None)], ["start", "end"]),
+        *(
+            ([(later, None), (earlier, None)], [earlier, later])
+            for earlier, later in [
+                ("2024-03-01", "2024-09-01"),
+                ("09.03.2024", "01.09.2024"),
+                ("12/31/23", "1/15/24"),
+                ("31/12/2023", "15/01/2024"),
+                ("9-Mar-24", "1-Apr-24"),
+            ]
+        ),
     ],
 )
 def test_visits_are_ordered_by_day_then_number_then_row(visits, expected):

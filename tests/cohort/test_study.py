@@ -2,9 +2,13 @@ from dataclasses import replace
 
 import numpy as np
 import phantoms
+import pytest
 
 from petgate.cohort.manifest import read_cohort
 from petgate.cohort.study import read_studies
+from petgate.errors import BadInput
+from petgate.imaging.nifti import write_nifti
+from petgate.imaging.volume import Provenance
 
 
 def reread(studies, folder):
@@ -25,3 +29,37 @@ def test_numbers_are_kept_when_only_one_lesion_is_left(tmp_path):
     _, found = reread([first, replace(later, lesions=later.lesions * (later.lesions == 2))], tmp_path)
     assert np.unique(found.lesions).tolist() == [0, 2]
     assert found.lesions_matched
+
+
+@pytest.mark.parametrize("first_values", [(1, 1), (255, 255), (1, 2)])
+@pytest.mark.parametrize("later_value", [1, 255])
+def test_a_binary_mask_is_split_whatever_the_other_visits_hold(tmp_path, first_values, later_value):
+    first, later = phantoms.holdout(1, 2)
+    tables = np.uint16([0, *first_values]), np.uint16([0, later_value, later_value])
+    found = reread(
+        [replace(s, lesions=t[s.lesions]) for s, t in zip((first, later), tables, strict=True)], tmp_path
+    )
+    assert [np.bincount(study.lesions.ravel())[1:].tolist() for study in found] == [[64, 64]] * 2
+    assert not found[1].lesions_matched
+
+
+def test_a_patients_only_lesion_is_followed_under_either_binary_value(tmp_path):
+    visits = zip(phantoms.holdout(1, 2), (255, 1), strict=True)
+    found = reread([replace(s, lesions=np.uint16(value) * (s.lesions == 1)) for s, value in visits], tmp_path)
+    assert [(study.lesions.max(), study.lesions_matched) for study in found] == [(1, True)] * 2
+
+
+def test_a_visit_without_a_mask_is_no_complete_response(tmp_path):
+    first, later = read_cohort(phantoms.save_cohort(phantoms.holdout(1, 2), tmp_path)).scans
+    for scans, count in (((first, later), 1), ((first, replace(later, lesions=None)), 0)):
+        assert (
+            len(phantoms.scores_of(list(read_studies(scans)), lambda image, study: image).responses) == count
+        )
+
+
+def test_a_models_output_is_never_a_reference(tmp_path):
+    study = phantoms.study()
+    [scan] = read_cohort(phantoms.save_cohort([study], tmp_path)).scans
+    write_nifti(replace(study.ac, provenance=Provenance(notes=("attenuation/3",))), scan.ac)
+    with pytest.raises(BadInput, match="output of attenuation/3"):
+        list(read_studies([scan]))

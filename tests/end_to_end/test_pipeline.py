@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import signal
 import time
 
@@ -9,6 +10,7 @@ from commands import petgate, run, start
 from phantoms import ROOT
 
 from petgate.registry.store import Store
+from petgate.workflows.workspace import Workspace
 
 MODELS = ("cyclegan", "unet", "gan")
 
@@ -114,3 +116,13 @@ def test_init_refuses_a_folder_that_is_in_use_and_commands_need_a_workspace(tmp_
     assert "no profile 'huge'" in petgate("init", "new", "--profile", "huge", cwd=tmp_path).text
     assert "petgate init" in petgate("demo", cwd=tmp_path).text
     assert [path.name for path in tmp_path.iterdir()] == ["mine"]
+
+
+def test_a_versioned_cohort_that_has_not_been_pulled_is_not_replaced(workspace):
+    shutil.rmtree(workspace / "data")
+    assert petgate("simulate", cwd=workspace).status == 0
+    Workspace(workspace).version_data(simulated=False)
+    shutil.rmtree(workspace / "data")
+    for command in (["simulate"], ["demo"], ["import", "models"]):
+        result = petgate(*command, cwd=workspace)
+        assert (result.status, "dvc pull" in result.text) == (2, True)

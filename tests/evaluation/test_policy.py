@@ -57,3 +57,13 @@ def test_a_mistake_in_a_policy_is_an_error_that_names_it(tmp_path, right, wrong,
     (tmp_path / "site.yaml").write_text(TEXT.replace(right, wrong))
     with pytest.raises(BadInput, match=rf"site\.yaml: .*{cause}"):
         read_policy(tmp_path / "site.yaml", Rules)
+
+
+def test_a_shipped_name_is_kept_only_by_the_shipped_limits(tmp_path):
+    for text, name in (
+        (TEXT + "# ours\n", "default"),
+        (TEXT.replace("db: 30", "db: 3"), "default (modified)"),
+    ):
+        (tmp_path / "default.yaml").write_text(text)
+        assert read_policy(tmp_path / "default.yaml", Rules).name == name
+    assert read_policy(ROOT / "evaluation" / "equivalence.yaml", Rules).name == "equivalence"

@@ -7,6 +7,7 @@ from commands import petgate
 from gated_workspace import STUDIES, alias, history, stored, study
 from mlflow.exceptions import MlflowException
 
+from petgate.cohort.manifest import read_cohort, write_cohort
 from petgate.registry.store import Store
 
 
@@ -160,3 +161,9 @@ def test_the_history_cannot_be_rewritten_and_outlives_deletion_in_the_ui(gated):
     client.delete_experiment(experiment)
     assert petgate("promote", "exact", cwd=gated).status == 0
     assert outcome(gated) == [("promote", 2, "done"), ("promote", 1, "done")]
+
+
+def test_hold_out_rows_without_a_nac_are_listed_in_the_verdict(gated):
+    scans = read_cohort(phantoms.save_cohort([study(20), *STUDIES], gated / "data")).scans
+    write_cohort(gated / "data" / "cohort.csv", [replace(scans[0], nac=None), *scans[1:]])
+    assert "hold-out rows that lack this task's images" in petgate("evaluate", "exact", cwd=gated).text

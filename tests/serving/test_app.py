@@ -78,3 +78,7 @@ def test_an_upload_over_the_limit_or_of_unstated_size_is_turned_away(client, gat
     monkeypatch.setattr(guard, "MAX_UPLOAD_BYTES", 1000)
     assert upload(client, scan(gated)).status_code == 413
     assert client.post("/v1/correct", content=iter([b"x"])).status_code == 411
+
+
+def test_an_upload_is_read_by_its_content_whatever_it_is_called(client, gated):
+    assert upload(client, gzip.decompress(scan(gated))).content == upload(client, scan(gated)).content

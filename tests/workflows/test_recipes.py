@@ -1,6 +1,7 @@
 import shutil
 
 import pytest
+from commands import petgate
 from phantoms import ROOT
 
 from petgate.errors import BadInput
@@ -55,3 +56,10 @@ def test_editing_a_users_network_changes_what_dvc_sees(settings):
         (settings.root / "models" / "mine.py").write_text(source)
         hashes.add(training_sha256(read_recipe(settings, "mine")))
     assert len(hashes) == 2
+
+
+def test_a_network_that_fails_in_training_is_bad_input(gated):
+    network = gated / "models" / "gain.py"
+    network.write_text(network.read_text().replace("sinh(image)", "sinh(image.view(1, *image.shape[1:]))"))
+    result = petgate("train", "exact", cwd=gated)
+    assert (result.status, "gain.py: training it raised" in result.text) == (2, True)

@@ -25,6 +25,7 @@ def label(
 ) -> None:
     """Label brain, heart, kidneys and bladder, and measure the uptake that is left."""
     from petgate.imaging.dicom.patient import Supplied
+    from petgate.imaging.nifti import require_result_place
     from petgate.models.fepu.labels import Label
     from petgate.models.fepu.storage import load_model
     from petgate.registry.store import Store
@@ -39,6 +40,7 @@ def label(
             raise BadInput(source, "no such file or folder", "Check the path")
         if out.exists() and out.samefile(source):
             raise BadInput(out, "it is an input", "Name another file")
+    require_result_place(out)
     store = Store(Workspace.find().root)
     choice = choose(store, "fepu", model)
     done = label_scan(load(store, choice, load_model), pet, ct, threshold, allow_unvalidated, supplied)

@@ -40,10 +40,13 @@ def simulate(
     settings = Workspace.for_settings()
     out = out or (workspace.data if workspace else Path("data"))
     simulation = read_profile(settings, profile).simulation
+    versioned = workspace if workspace and out.resolve() == workspace.data.resolve() else None
+    if versioned:
+        versioned.require_data_pulled()
     with tracker("Simulating scans") as report:
         count = simulate_cohort(simulation, settings.params().seed if seed is None else seed, out, report)
-    if workspace and out.resolve() == workspace.data.resolve():
-        workspace.version_data()
+    if versioned:
+        versioned.version_data(simulated=True)
     console.print(f"Wrote {count} simulated scans and their cohort.csv to {out}.")
 
 
@@ -95,7 +98,7 @@ def _suggestions(workspace: "Workspace", recipes: dict[str, str], champions: set
         if task not in champions:
             yield f"petgate promote {recipe}    # the gate's answer, rule by rule"
         if task == "attenuation":
-            yield f"petgate correct {nac} results/ac.nii.gz{option}"
+            yield f"petgate correct {nac} results/corrected.nii.gz{option}"
         else:
             yield f"petgate label {ac} results/labels.nii.gz{f' --ct {ct}' if ct else ''}{option}"
     yield "petgate selftest    # see each policy refuse known-bad predictions"

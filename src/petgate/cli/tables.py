@@ -50,7 +50,7 @@ def print_verdict(verdict: "Verdict", in_full: bool) -> None:
     for check in verdict.objections if in_full else ():
         console.print(f"  {check}", soft_wrap=True)
     skipped = [check.voi or check.name for check in verdict.checks if check.outcome == "not_assessed"]
-    if skipped and in_full:
+    if skipped:
         console.print(f"Not assessed: {'; '.join(dict.fromkeys(skipped))}.")
 
 

@@ -31,7 +31,7 @@ def correct(
 ) -> None:
     """Correct a scan for attenuation, on its own grid."""
     from petgate.imaging.dicom.write import require_empty, write_derived_series
-    from petgate.imaging.nifti import SUFFIXES, require_nifti_name, write_nifti
+    from petgate.imaging.nifti import SUFFIXES, require_result_place, write_nifti
     from petgate.models.attenuation.model import AttenuationModel
     from petgate.registry.store import Store
     from petgate.workflows.choice import choose, load
@@ -39,11 +39,11 @@ def correct(
     from petgate.workflows.workspace import Workspace
 
     as_dicom = nac.is_dir() and not out.name.lower().endswith(SUFFIXES)
-    (require_empty if as_dicom else require_nifti_name)(out)
     if not nac.exists():
         raise BadInput(nac, "no such file or folder", "Check the path")
     if out.exists() and out.samefile(nac):
         raise BadInput(out, "it is the input", "Name another file")
+    (require_empty if as_dicom else require_result_place)(out)
     store = Store(Workspace.find().root)
     choice = choose(store, "attenuation", model)
     corrected, objections = correct_scan(load(store, choice, AttenuationModel.load), nac, allow_unvalidated)

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import numpy as np
 import pandas as pd
 
-from petgate.cohort.manifest import Cohort, Scan, visits_by_patient
+from petgate.cohort.manifest import Cohort, Scan, in_time_order, visits_by_patient
 from petgate.cohort.sketch import Sketch, repeats, sketch
 from petgate.cohort.study import Study, on_grid, read_lesions, read_organs, read_suv
 from petgate.errors import BadInput
@@ -24,7 +24,15 @@ Facts = dict[str, Any]
 FAULTS = tuple(f"{image}_fault" for image in ("nac", "ac", "ct", "organs", "lesions"))
 TEXTS = (*FAULTS, "splits", "not_comparable")
 NUMBERS = (
-    *("has_ac", "has_nac", "has_outline", "split_count", "copy_of_line", "simulated_among_real"),
+    *(
+        "has_ac",
+        "has_nac",
+        "has_outline",
+        "split_count",
+        "copy_of_line",
+        "simulated_among_real",
+        "order_known",
+    ),
     *("tissue_suv", "liver_suv", "nac_ac_correlation", "deepening"),
     *("organs_shift_mm", "organs_mirror_gain", "kidney_sides_mm", "lesion_misfit"),
 )
@@ -45,6 +53,7 @@ def measure(cohort: Cohort, report: Callable[[int, int], None]) -> pd.DataFrame:
         splits = sorted({scan.split for scan in (first, *others) if scan.split})
         rows[first.line] |= {"splits": " and ".join(splits), "split_count": len(splits)}
         rows[first.line]["simulated_among_real"] = any_real and bool(rows[first.line].get("simulated"))
+        rows[first.line]["order_known"] = in_time_order([first, *others]) is not None
         for later in others:
             reasons = why_not_comparable(
                 (rows[first.line].get("liver_sul"), rows[later.line].get("liver_sul")),

@@ -6,7 +6,9 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +37,10 @@ _WORDS: dict[str, dict[str, str | None]] = {
     "sex": {"m": "M", "male": "M", "f": "F", "female": "F", "o": None, "other": None, "unknown": None},
 }
 _BLANKS = {"na", "n/a", "#n/a", "nan", "none", "null", "-"}
+_DATE_SPELLINGS = (
+    "%Y %m %d",
+    *(f"{start} {year}" for start in ("%d %m", "%m %d", "%d %b") for year in ("%Y", "%y")),
+)
 _PROBLEMS_SHOWN = 10
 
 
@@ -122,14 +128,22 @@ def parse_cohort(path: Path) -> tuple[Cohort, list[Problem]]:
         if "split" not in row.cells and has_splits:
             problems.append(Problem(row.line, path, "there is no split", f"Write {' or '.join(SPLITS)}"))
         scans.append(scan)
+    for visits in visits_by_patient(scans).values():
+        if len(_possible_orders(visits)) > 1:
+            cause = "the order of this patient's visits depends on whether day or month comes first"
+            problems.append(Problem(visits[0].line, path, cause, "Write dates as 2024-03-01, or fill in day"))
     return Cohort(path, tuple(scans)), problems
+
+
+def cell_text(value: str | float | None) -> str:
+    return "" if value is None else as_text(value) if isinstance(value, str) else f"{value:g}"
 
 
 def write_cohort(path: Path, scans: Iterable[Scan]) -> None:
     def cell(value: str | float | Path | None) -> str:
         if isinstance(value, Path):
             value = Path(os.path.relpath(value, path.parent)).as_posix()
-        return "" if value is None else as_text(value) if isinstance(value, str) else f"{value:g}"
+        return cell_text(value)
 
     with atomic.staged(path) as partial, partial.open("w", encoding="utf-8", newline="") as stream:
         writer = csv.writer(stream, lineterminator="\n")
@@ -138,20 +152,36 @@ def write_cohort(path: Path, scans: Iterable[Scan]) -> None:
 
 
 def visits_by_patient(scans: Iterable[Scan]) -> dict[str, list[Scan]]:
-    """Each patient's scans, earliest first: by day, or else by the number in the visit, or else by row."""
+    """Each patient's scans, earliest first; in the order of the rows where nothing else tells."""
     groups: dict[str, list[Scan]] = defaultdict(list)
     for scan in scans:
         groups[scan.patient].append(scan)
-    return {patient: _in_time_order(visits) for patient, visits in groups.items()}
+    return {patient: in_time_order(visits) or visits for patient, visits in groups.items()}
 
 
-def _in_time_order(visits: Sequence[Scan]) -> list[Scan]:
+def in_time_order(visits: Sequence[Scan]) -> list[Scan] | None:
+    """By day, or else by the dates or numbers that the visits are called; None if nothing tells."""
+    orders = _possible_orders(visits)
+    return [visits[index] for index in orders.pop()] if len(orders) == 1 else None
+
+
+def _possible_orders(visits: Sequence[Scan]) -> set[tuple[int, ...]]:
+    def order(keys: Sequence[Any]) -> tuple[int, ...]:
+        return tuple(sorted(range(len(keys)), key=keys.__getitem__))
+
+    if len(visits) == 1 or all(scan.day is not None for scan in visits):
+        return {order([scan.day for scan in visits])}
+    dates = [re.sub(r"[-/. ]+", " ", scan.visit) for scan in visits]
+    orders = set()
+    for spelling in _DATE_SPELLINGS:
+        # Nobody writes the month first with dots.
+        if not (spelling.startswith("%m") and "." in visits[0].visit):
+            with suppress(ValueError):
+                orders.add(order([datetime.strptime(date, spelling) for date in dates]))
     numbered = [match for scan in visits if (match := re.fullmatch(r"(\D*)(\d+)", scan.visit.casefold()))]
     if len(numbered) == len(visits) and len({match[1] for match in numbered}) == 1:
-        visits = [scan for _, scan in sorted(zip(numbered, visits, strict=True), key=lambda p: int(p[0][2]))]
-    if all(scan.day is not None for scan in visits):
-        return sorted(visits, key=lambda scan: scan.day or 0)
-    return list(visits)
+        orders.add(order([int(match[2]) for match in numbered]))
+    return orders
 
 
 def _parse_row(row: Row, path: Path, problems: list[Problem]) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from petgate import hashing
 from petgate.cohort.manifest import Scan, visits_by_patient
 from petgate.errors import BadInput
 from petgate.imaging.ct import AIR_HU, organs_from_ct
-from petgate.imaging.labels import Organ, connected_parts
+from petgate.imaging.labels import Organ, connected_parts, is_binary
 from petgate.imaging.lean_mass import lean_body_mass_kg
 from petgate.imaging.read import read_ct, read_labels, read_pet
 from petgate.imaging.resample import resample
@@ -32,6 +32,7 @@ class Study:
     organs: NDArray[np.uint16]
     lesions: NDArray[np.uint16]
     lesions_matched: bool = True  # whether a number means the same lesion at each of the patient's visits
+    lesions_drawn: bool = True  # an empty map says that there are no lesions; a missing one says nothing
 
     @property
     def simulated(self) -> bool:
@@ -56,7 +57,8 @@ def read_studies(scans: Iterable[Scan]) -> Iterator[Study]:
         for scan in visits:
             ac = read_suv(scan, "ac")
             nac = on_grid(read_suv(scan, "nac"), ac, scan.nac) if scan.nac else None
-            yield Study(scan, ac, nac, read_organs(scan, ac), read_lesions(scan, ac, binary), matched)
+            organs, lesions = read_organs(scan, ac), read_lesions(scan, ac, scan in binary)
+            yield Study(scan, ac, nac, organs, lesions, matched, lesions_drawn=scan.lesions is not None)
 
 
 def read_suv(scan: Scan, column: str) -> Volume:
@@ -66,6 +68,9 @@ def read_suv(scan: Scan, column: str) -> Volume:
     if volume.provenance.corrected not in (None, corrected):
         state = "uncorrected" if corrected else "corrected for attenuation"
         raise BadInput(path, f"it is listed as {column}, but its header says {state}", "Swap nac and ac")
+    if volume.provenance.made_by_model:
+        cause = f"it is the output of {volume.provenance.notes[0]}, not a scanner's reconstruction"
+        raise BadInput(path, cause, "Restore the original (dvc checkout)")
     tracer = scan.tracer or volume.provenance.tracer
     return replace(
         volume, array=np.ascontiguousarray(volume.array), provenance=replace(volume.provenance, tracer=tracer)
@@ -133,14 +138,15 @@ def content_sha256(scans: Iterable[Scan], columns: Sequence[str]) -> str:
     return hashing.of_record([[content(getattr(scan, column)) for column in columns] for scan in scans])
 
 
-def _lesion_numbering(visits: Sequence[Scan]) -> tuple[bool, bool]:
-    """Whether a patient's masks are binary, and whether their lesions can be followed across visits."""
-    values: set[int] = set()
-    most_parts = 0
-    for path in (scan.lesions for scan in visits if scan.lesions):
-        mask = read_labels(path).array
-        values |= set(np.unique(mask[mask > 0]).tolist())
-        if len(values) > 1:
-            return False, True
-        most_parts = max(most_parts, int(connected_parts(mask).max()))
-    return most_parts > 1, most_parts <= 1
+def _lesion_numbering(visits: Sequence[Scan]) -> tuple[set[Scan], bool]:
+    """The visits whose masks are binary, and whether lesions can be followed across visits."""
+    masks = {}
+    for scan in visits:
+        if scan.lesions:
+            mask = read_labels(scan.lesions).array
+            values = tuple(np.unique(mask[mask > 0]).tolist())
+            masks[scan] = values, int(connected_parts(mask).max()) if len(values) == 1 else len(values)
+    all_values = [values for values, _ in masks.values() if values]
+    binary = {scan for scan, (values, parts) in masks.items() if is_binary(values, parts, all_values)}
+    # One lesion at each visit is taken to be the same one.
+    return binary, not binary or all(parts <= 1 for _, parts in masks.values())

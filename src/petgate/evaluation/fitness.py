@@ -10,7 +10,7 @@ from petgate.settings import Record
 
 #: Patients' size alone moves uncorrected tissue values about twofold. Another calibration moves them further.
 _LEVEL_FACTOR = 2.0
-#: Correction raises the depth ratio by this much at least.
+#: Correction raises the depth ratio about threefold in simulation, and by a third in a real exam.
 _DEPTH_FACTOR = 1.4
 
 
@@ -63,7 +63,7 @@ class Domain(Record):
         state = f"{'not' if self.corrected else 'already'} corrected for attenuation"
         if scan.provenance.corrected not in (None, self.corrected):
             return [f"it is {state}, by its header"]
-        if self.depth_ratio:
+        if self.depth_ratio and scan.provenance.corrected is None:
             (low, high), ratio = self.depth_ratio, scan.appearance.depth_ratio
             if ratio < low / _DEPTH_FACTOR if self.corrected else ratio > high * _DEPTH_FACTOR:
                 return [

@@ -1,6 +1,8 @@
 """What the numbers in organ and lesion masks mean."""
 
+from collections.abc import Sequence
 from enum import IntEnum
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -26,3 +28,16 @@ NEIGHBOURS = np.ones((3, 3, 3), bool)
 def connected_parts(mask: NDArray[Any]) -> NDArray[np.int32]:
     """Number the connected parts of a mask from 1."""
     return ndimage.label(mask, NEIGHBOURS)[0]
+
+
+def is_binary(values: Sequence[int], parts: int, patients_values: Sequence[Sequence[int]]) -> bool:
+    """Whether a lesion mask's one value means 'lesion', rather than the number of the one that is left.
+
+    `values` are the mask's own non-zero values, and `patients_values` those of each of the patient's masks.
+    """
+    if len(values) != 1:
+        return False
+    if values[0] == 255 or (values[0] == 1 and parts > 1):
+        return True
+    single = all(len(others) <= 1 for others in patients_values)
+    return single and (parts > 1 or len({*chain(*patients_values)} - {255}) == 1)

@@ -11,6 +11,7 @@ import numpy as np
 from nibabel.filebasedimages import ImageFileError
 from nibabel.openers import ImageOpener
 from nibabel.spatialimages import HeaderDataError
+from nibabel.wrapstruct import WrapStructError
 from numpy.typing import NDArray
 
 from petgate import atomic
@@ -21,6 +22,7 @@ SUFFIXES = (".nii", ".nii.gz")
 _MM_PER_UNIT = {1: 1000.0, 3: 0.001}  # metres and microns; anything else is taken as millimetres
 #: A quaternion in float32 loses about this much of a direction; forms that differ by more are at odds.
 _FORM_TOLERANCE_MM = 0.05
+_UNREADABLE = (ImageFileError, HeaderDataError, WrapStructError, OSError, EOFError, ValueError, zlib.error)
 _CHUNK_BYTES = 1 << 22
 _DESCRIPTION_BYTES = 79
 
@@ -36,14 +38,13 @@ def read_nifti(path: Path) -> Volume:
         affine = _affine(image.header, path)
     except FileNotFoundError:
         raise BadInput(path, "no such file", "Check the path") from None
-    except (ImageFileError, HeaderDataError, OSError, EOFError, ValueError, zlib.error) as error:
+    except _UNREADABLE as error:
         raise BadInput(
             path,
             "it is damaged, cut short or not a NIfTI image",
             "Copy or export it again as .nii or .nii.gz",
         ) from error
-    description = image.header["descrip"].item().decode("ascii", "replace")
-    return Volume.from_stored(array.reshape(array.shape[:3]), affine, _parse(description), path)
+    return Volume.from_stored(array.reshape(array.shape[:3]), affine, _parse(image.header), path)
 
 
 def write_nifti(volume: Volume, path: Path) -> None:
@@ -59,6 +60,25 @@ def write_nifti(volume: Volume, path: Path) -> None:
     image.header["descrip"] = _describe(volume.provenance).encode("ascii")
     with atomic.staged(path) as partial:
         nib.save(image, partial)
+
+
+def read_provenance(path: Path) -> Provenance | None:
+    """By the header alone; None for anything that is not a NIfTI file."""
+    try:
+        header = nib.Nifti1Image.from_filename(path).header
+    except _UNREADABLE:
+        return None
+    return _parse(header)
+
+
+def require_result_place(path: Path) -> None:
+    """A model's result may replace an earlier one, but never a scan or a mask."""
+    require_nifti_name(path)
+    present = read_provenance(path)
+    if present and not present.made_by_model:
+        raise BadInput(
+            path, "it exists, and is not a model's result", "Name another file, or delete this one"
+        )
 
 
 def require_nifti_name(path: Path) -> None:
@@ -121,8 +141,8 @@ def _describe(provenance: Provenance) -> str:
     return " ".join(words)
 
 
-def _parse(description: str) -> Provenance:
-    first, *words = description.split() or [""]
+def _parse(header: Any) -> Provenance:
+    first, *words = header["descrip"].item().decode("ascii", "replace").split() or [""]
     if first != "petgate":
         return Provenance()
     tracers = [word for word in words if word.startswith("tracer=")]

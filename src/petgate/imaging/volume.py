@@ -34,6 +34,10 @@ class Provenance:
     tracer: str | None = None  # as `tracer_name` spells it
     notes: tuple[str, ...] = ()  # single words, such as the model that made the image
 
+    @property
+    def made_by_model(self) -> bool:
+        return any(re.fullmatch(r"\w+/\d+", note) for note in self.notes)
+
 
 @dataclass(frozen=True, eq=False)
 class Volume:

@@ -125,8 +125,9 @@ def _answer(served: Served[Any], job: Job) -> Response:
 
 
 def _save(upload: UploadFile, stem: Path) -> Path:
-    """The upload's own name may be a patient's, so only its ending is kept."""
-    path = stem.with_suffix(".nii" if (upload.filename or "").lower().endswith(".nii") else ".nii.gz")
+    """The upload's own name may be a patient's, so it goes nowhere."""
+    path = stem.with_suffix(".nii.gz" if upload.file.read(2) == b"\x1f\x8b" else ".nii")
+    upload.file.seek(0)
     with path.open("wb") as file:
         shutil.copyfileobj(upload.file, file)
     return path

@@ -57,6 +57,7 @@ class Report:
 def import_source(
     workspace: Workspace, request: Request, progress: Progress = lambda *_: nullcontext(lambda: None)
 ) -> Report:
+    workspace.require_data_pulled()
     names = read_name_map(request.names)
     source = request.source
     if not (source.is_dir() or source.is_file()):

@@ -12,6 +12,7 @@ from typing import Annotated
 from pydantic import Field, StringConstraints
 
 import petgate
+from petgate import atomic
 from petgate.errors import BadInput
 from petgate.settings import Record, read_settings
 
@@ -19,6 +20,7 @@ from petgate.settings import Record, read_settings
 Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z][A-Za-z0-9_-]*$")]
 
 _TEMPLATE_PARTS = ("dvc.yaml", "params.yaml", "pipelines", "models", "evaluation")
+_SIMULATED = "desc: A simulated cohort, which `petgate simulate` makes again.\n"
 _IGNORED = (
     "/data",
     "/results/",
@@ -107,9 +109,21 @@ class Workspace:
     def policy_file(self, name: str) -> Path:
         return self._named("evaluation", "policy", name)
 
-    def version_data(self) -> None:
+    def version_data(self, simulated: bool = False) -> None:
         """Record the present `data/` in `data.dvc`."""
         self.run("dvc", "add", "--quiet", "data")
+        pointer = self.root / "data.dvc"
+        atomic.write_text(pointer, _SIMULATED * simulated + pointer.read_text().replace(_SIMULATED, ""))
+
+    def require_data_pulled(self) -> None:
+        """In a fresh clone, writing `data/` would silently put a new cohort in the versioned one's place."""
+        pointer = self.root / "data.dvc"
+        if pointer.exists() and not self.cohort_csv.exists() and _SIMULATED not in pointer.read_text():
+            raise BadInput(
+                pointer,
+                "the cohort that it records is not in data/",
+                "Fetch it with `dvc pull`, or delete data.dvc to start anew",
+            )
 
     def run(self, *command: str, capture: bool = True) -> None:
         """Run git or DVC here. Stages call `petgate`, so this environment's scripts lead the PATH."""

@@ -120,6 +120,7 @@ def test_a_label_map_is_read_by_its_own_table_or_the_sites_never_by_guess(worksp
     ("first", "second", "expected"),
     [
         pytest.param([(A, 255), (B, 255)], [(B, 255), (C, 255)], None, id="binary: matched by position"),
+        pytest.param([(A, 1), (B, 1)], [(B, 255), (C, 255)], None, id="binary, of two values"),
         pytest.param([(A, 4), (B, 9)], [(B, 4), (C, 9)], [4, 9, 4, 9], id="numbered: kept"),
         pytest.param([(A, 1), (B, 2)], [(B, 2), (C, 2)], [1, 2, 2, 2], id="one number left: kept"),
     ],
@@ -170,3 +171,42 @@ def test_nifti_masks_in_a_tree_go_only_to_an_exam_that_they_surely_belong_to(wor
         (False, True),
         (False, False),
     ]
+
+
+def test_a_corrected_source_corrects_the_cells_but_not_a_users_edit(workspace, take):
+    take("patient,ac,sex,weight_kg,height_cm\nx,ac.nii,M,180,80\n")
+    workspace.cohort_csv.write_text(workspace.cohort_csv.read_text().replace(",180,80,", ",180,177,"))
+    take("patient,ac,sex,weight_kg,height_cm\nx,ac.nii,F,80,180\n")
+    assert [(row.sex, row.weight_kg, row.height_cm) for row in workspace.rows] == [("F", 80, 177)]
+
+
+def test_a_weight_at_odds_with_the_header_is_refused(export, take):
+    write_exam(export)
+    assert "weight_kg is 95 in the table and 70 in the header" in take("patient,ac,weight_kg\nx,ac,95\n")
+
+
+def test_listed_dicom_is_ordered_by_its_dates_and_a_guess_is_owned_up_to(workspace, export, take):
+    write_exam(export / "post", study=1, day="20240901")
+    write_exam(export / "pre", study=2, day="20240301", parts=["ac"])
+    assert "guess" not in take("patient,visit,ac,ct\nx,post,post/ac,post/ct\nx,pre,pre/ac,\n")
+    assert [(row.day, bool(row.ct)) for row in workspace.rows] == [(0, False), (184, True)]
+    assert "guess" in take("patient,visit,ac\ny,post,ac.nii\ny,pre,ac.nii\n")
+
+
+def test_a_table_adds_an_organ_to_an_exam_that_came_from_a_tree(workspace, export, take):
+    write_image(write_exam(export / "tree") / "organs.nii", np.maximum(body(), blobs((A, 7), (C, 4))))
+    workspace.take(export / "tree")
+    write_image(export / "heart.nii", blobs((B, 1)))
+    take("patient,ac,organs\nHOSP-48213,tree/ac,heart.nii\n")
+    [row] = workspace.rows
+    np.testing.assert_array_equal(voxels(row.organs), np.maximum(body(), blobs((A, 7), (B, 4))))
+    assert row.nac
+
+
+def test_a_structures_name_is_never_stored_and_is_shown_without_names_numbers_or_dates(workspace, export):
+    write_exam(export)
+    contours = {"Herd Mueller 0048213 2024-03-05": [square(20, 20, 8, 6)]}
+    write_rtstruct(export / "rs", contours, FrameOfReferenceUID="1.2.4.1", StudyInstanceUID="1.2.3.1")
+    [outcome] = workspace.take(export).outcomes
+    assert "'Herd *** *** ***'" in " ".join(outcome.notes)
+    assert not any(b"Herd" in content for content in contents(workspace.data).values())

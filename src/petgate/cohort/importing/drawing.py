@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from petgate.cohort.importing.exam import MaskFile
 from petgate.errors import BadInput
+from petgate.imaging.labels import Organ
 from petgate.imaging.masks import label_maps
 from petgate.imaging.masks.body import body_from_pet, outline
 from petgate.imaging.masks.canvas import Canvas, parts_of
@@ -30,7 +31,7 @@ class Drawing:
     maps: dict[str, NDArray[Any]]  # by column, on the AC's grid
     #: The numbers in the source's lesion map, which may hold across visits. Named structures have none.
     lesion_values: tuple[int, ...]
-    notes: tuple[str, ...]
+    notes: tuple[str, ...]  # they quote structures' names, which are free text: show them, never store them
 
 
 @dataclass
@@ -42,7 +43,14 @@ class _Tally:
     lesions_named: list[str] = field(default_factory=list)
 
 
-def draw_masks(masks: Sequence[MaskFile], ac: Volume, ct: Volume | None, names: NameMap) -> Drawing:
+def draw_masks(
+    masks: Sequence[MaskFile],
+    ac: Volume,
+    ct: Volume | None,
+    names: NameMap,
+    earlier: NDArray[Any] | None = None,
+) -> Drawing:
+    """`earlier` is the exam's organ map so far; it keeps each organ that these masks do not draw anew."""
     canvas, tally = Canvas(ac), _Tally()
     maps: dict[str, NDArray[Any]] = {}
     lesion_values: tuple[int, ...] = ()
@@ -64,7 +72,9 @@ def draw_masks(masks: Sequence[MaskFile], ac: Volume, ct: Volume | None, names: 
         maps["lesions"] = canvas.lesions
     notes = _notes(tally, canvas)
     if canvas.organs.any():
-        maps["organs"] = _with_body(canvas, ct, has_lung=bool(tally.used["lung"]))
+        if earlier is not None:
+            canvas.keep_organs(earlier)
+        maps["organs"] = _with_body(canvas, ct, has_lung=bool((canvas.organs == Organ.LUNG).any()))
         if not canvas.has_body:
             notes.append(f"The body outline is from the {'CT' if ct else 'PET'}.")
     return Drawing(maps, () if tally.lesions_named else lesion_values, tuple(notes))

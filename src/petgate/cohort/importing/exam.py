@@ -8,8 +8,8 @@ from functools import partial
 from pathlib import Path
 from typing import Literal
 
-from petgate.imaging.dicom import patient
-from petgate.imaging.dicom.decay import rough_uptake_min
+from petgate.imaging.dicom import patient, tags
+from petgate.imaging.dicom.decay import first_acquired_s, rough_uptake_min
 from petgate.imaging.dicom.images import ct_volume, pet_volume, plan_ct, plan_pet
 from petgate.imaging.dicom.patient import Supplied
 from petgate.imaging.dicom.provenance import provenance_of
@@ -90,6 +90,20 @@ class Skipped:
 class Survey:
     exams: tuple[Exam, ...]
     skipped: tuple[Skipped, ...] = ()
+
+
+def acquisition_key(pet: Series) -> str:
+    """The same whether the exam is found in a tree or named in a table."""
+    return f"{tags.code(pet.header, 'StudyInstanceUID')} {pet.frame_uid} {first_acquired_s(pet) or 0:.0f}"
+
+
+def acquisition_day(series: Series) -> float | None:
+    dates = (
+        tags.to_date(tags.code(series.header, f"{name}Date")) for name in ("Acquisition", "Series", "Study")
+    )
+    date = next(filter(None, dates), None)
+    clock_s = tags.to_clock_s(tags.code(series.header, "AcquisitionTime")) or 0
+    return date.toordinal() + clock_s / 86_400 if date else None
 
 
 def pet_image(series: Series, supplied: Supplied) -> tuple[Image, Stack, Facts]:

@@ -11,7 +11,7 @@ from typing import Literal
 from pydantic import BaseModel, Field, ValidationError
 
 from petgate import atomic
-from petgate.cohort.importing.exam import Exam, Person
+from petgate.cohort.importing.exam import Exam, Facts, Person
 from petgate.errors import BadInput
 
 KEY_NAME = "pseudonyms.json"
@@ -24,6 +24,7 @@ class KnownExam(BaseModel):
     day: float | None
     label: str
     source: str
+    facts: Facts = Facts()  # as last written to the cohort, to tell a user's edit from a stale cell
 
 
 class KnownPatient(BaseModel):
@@ -42,7 +43,7 @@ class KnownPatient(BaseModel):
 
 
 class Key(BaseModel):
-    version: Literal[1] = 1
+    format: Literal[1] = 1
     secret: str = Field(default_factory=secrets.token_hex)
     patients: dict[str, KnownPatient] = {}
 
@@ -75,7 +76,8 @@ class Key(BaseModel):
         exams = self.patient(exam.person).exams
         folder = exams[exam.key].folder if exam.key in exams else f"exam{len(exams) + 1}"
         source = source.encode(errors="replace").decode()  # a path need not be valid text
-        exams[exam.key] = KnownExam(folder=folder, day=exam.day, label=exam.label, source=source)
+        facts = exams[exam.key].facts if exam.key in exams else Facts()
+        exams[exam.key] = KnownExam(folder=folder, day=exam.day, label=exam.label, source=source, facts=facts)
         return exams[exam.key]
 
     def seal(self, text: str) -> str:

@@ -7,7 +7,18 @@ from pathlib import Path
 from typing import Literal
 
 from petgate import hashing
-from petgate.cohort.importing.exam import Exam, Facts, Image, MaskFile, Person, Survey, ct_image, pet_image
+from petgate.cohort.importing.exam import (
+    Exam,
+    Facts,
+    Image,
+    MaskFile,
+    Person,
+    Survey,
+    acquisition_day,
+    acquisition_key,
+    ct_image,
+    pet_image,
+)
 from petgate.cohort.importing.mask_files import (
     MASK_MODALITIES,
     dicom_masks,
@@ -16,7 +27,7 @@ from petgate.cohort.importing.mask_files import (
     referenced_frames,
 )
 from petgate.cohort.importing.simulated import is_simulated
-from petgate.cohort.manifest import Scan, read_cohort, visits_by_patient
+from petgate.cohort.manifest import Scan, in_time_order, read_cohort, visits_by_patient
 from petgate.errors import BadInput
 from petgate.imaging.dicom import patient
 from petgate.imaging.dicom.choose import choose_ct, choose_pet, series_in
@@ -26,6 +37,7 @@ from petgate.imaging.masks.label_maps import stem_of
 from petgate.imaging.masks.names import NameMap
 from petgate.imaging.read import read_ct, read_pet
 
+_ROUNDING = 0.02
 _MASK_COLUMNS: tuple[Literal["organs", "lesions", "regions"], ...] = ("organs", "lesions", "regions")
 
 
@@ -35,7 +47,11 @@ def survey_table(path: Path, names: NameMap) -> Survey:
         if len({scan.split for scan in visits}) > 1:
             lines = ", ".join(str(scan.line) for scan in visits)
             raise BadInput(path, f"lines {lines} put one patient in several splits", "Give them one split")
-        exams += [_exam(scan, path, names) for scan in visits]
+        own = [_exam(scan, path, names) for scan in visits]
+        days = [exam.day for exam in own if exam.day is not None]
+        if in_time_order(visits) and days != sorted(days):  # an anonymiser has shifted the headers' dates
+            own = [replace(exam, day=_day(scan)) for exam, scan in zip(own, visits, strict=True)]
+        exams += own
     return Survey(tuple(exams))
 
 
@@ -65,7 +81,11 @@ def _exam(scan: Scan, table: Path, names: NameMap) -> Exam:
             elif path:
                 series.append(choose_pet(series_in(path), column == "ac"))
                 images[column], _, found = pet_image(series[-1], _what_the_header_lacks(series[-1], scan))
+                _require_agreement(found, scan, table)
                 facts = found.filled_from(facts)
+                if column == "ac":
+                    day = acquisition_day(series[-1]) if exam.day is None else exam.day
+                    exam = replace(exam, key=acquisition_key(series[-1]), day=day)
         if len({one.frame_uid for one in series}) > 1:
             raise BadInput(table, "the row's series are in different frames of reference", "Name one exam's")
         for column in _MASK_COLUMNS:
@@ -89,6 +109,15 @@ def _existing(path: Path) -> Path:
     if not (path.is_file() or path.is_dir()):
         raise BadInput(path, "there is no such file", "Give its path from the table's folder")
     return path
+
+
+def _require_agreement(header: Facts, scan: Scan, table: Path) -> None:
+    """Either may be the wrong one, and the SUV depends on which."""
+    for name in ("weight_kg", "dose_mbq"):
+        typed, found = getattr(scan, name), getattr(header, name)
+        if typed and found and abs(typed / found - 1) > _ROUNDING:
+            remedy = "Empty the cell to trust the header, or use `petgate convert` with the right value"
+            raise BadInput(table, f"{name} is {typed:g} in the table and {found:g} in the header", remedy)
 
 
 def _what_the_header_lacks(series: Series, scan: Scan) -> Supplied:

@@ -68,7 +68,12 @@ def take(exam: Exam, key: Key, data: Path, names: NameMap, dry_run: bool) -> Out
     except BadInput as error:
         return replace(outcome, notes=(f"Not imported, as {error.cause}. {error.remedy}.",))
     receipt = prepared.receipt
-    outcome = replace(outcome, receipt=receipt, columns=receipt.columns, notes=(*exam.notes, *receipt.notes))
+    outcome = replace(
+        outcome,
+        receipt=receipt,
+        columns=receipt.columns,
+        notes=(*exam.notes, *receipt.notes, *prepared.notes),
+    )
     if not prepared.volumes:
         return replace(outcome, state="unchanged")
     outcome = replace(outcome, state="updated" if folder.exists() else "added")

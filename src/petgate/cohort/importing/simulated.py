@@ -4,22 +4,18 @@ import json
 from collections.abc import Sequence
 from pathlib import Path
 
-import nibabel as nib
-
 from petgate import hashing
 from petgate.cohort.manifest import Scan
 from petgate.errors import BadInput
+from petgate.imaging.nifti import read_provenance
 
 _RECEIPT = "simulated.json"
 
 
 def is_simulated(path: Path) -> bool:
     """By the header alone. A file that cannot be read is reported when its voxels are."""
-    try:
-        words = nib.Nifti1Image.from_filename(path).header["descrip"].item().split()
-    except Exception:
-        return False
-    return words[:1] == [b"petgate"] and b"simulated" in words
+    provenance = read_provenance(path)
+    return bool(provenance and provenance.simulated)
 
 
 def require_unmixed(incoming: set[bool], rows: Sequence[Scan], data: Path) -> None:

@@ -25,7 +25,7 @@ RECEIPT_NAME = "exam.json"
 
 
 class Receipt(Record):
-    version: Literal[1] = 1
+    format: Literal[1] = 1
     sources: str  # sealed by the key, as are the masks
     masks: tuple[str, ...]
     columns: tuple[str, ...]
@@ -33,6 +33,7 @@ class Receipt(Record):
     notes: tuple[str, ...]
     outline_only: bool  # its organ map is no more than the PET's outline
     lesion_values: tuple[int, ...]
+    lesion_parts: int
     lesions_matched: bool = False
 
     @classmethod
@@ -51,6 +52,7 @@ class Receipt(Record):
 class Prepared:
     receipt: Receipt
     volumes: dict[str, Volume]  # empty if the folder is up to date
+    notes: tuple[str, ...] = ()  # beyond the receipt's
 
     def write(self, folder: Path) -> None:
         with atomic.staged_folder(folder) as partial:
@@ -74,16 +76,26 @@ def prepare(exam: Exam, folder: Path, names: NameMap, key: Key) -> Prepared:
         return Prepared(old, {})
     volumes, notes = _images(exam, folder, old)
     ac = volumes["ac"]
+    adding = old is not None and not set(old.masks) <= set(masks)
+    has_organs = old and adding and "organs" in old.columns and not old.outline_only
+    earlier = read_nifti(image_path(folder, "organs")).array if has_organs else None
     with _refusing("masks"):
-        drawing = draw_masks(exam.masks, ac, volumes.get("ct"), names)
+        drawing = draw_masks(exam.masks, ac, volumes.get("ct"), names, earlier)
+    replaced = [
+        f"Its {column} map is replaced."
+        for column in ("lesions", "regions")
+        if old and adding and column in old.columns and column in drawing.maps
+    ]
     mask_grid = replace(ac, provenance=Provenance(simulated=ac.provenance.simulated))
     volumes |= {column: mask_grid.with_array(array) for column, array in drawing.maps.items()}
     lesion_values = drawing.lesion_values
-    if old and not set(old.masks) <= set(masks):
+    lesion_parts = int(np.count_nonzero(np.unique(drawing.maps.get("lesions", 0))))
+    if old and adding:
         kept = set(old.columns) - {"ac", "nac", "ct", *volumes} - ({"organs"} if old.outline_only else set())
         volumes |= {column: read_nifti(image_path(folder, column)) for column in kept}
-        lesion_values = old.lesion_values if "lesions" in kept else lesion_values
-        masks = tuple(dict.fromkeys((*masks, *old.masks))) if kept else masks
+        if "lesions" in kept:
+            lesion_values, lesion_parts = old.lesion_values, old.lesion_parts
+        masks = tuple(dict.fromkeys((*masks, *old.masks))) if kept or has_organs else masks
     outline_only = "organs" not in volumes and "ct" not in volumes
     if outline_only:
         volumes["organs"] = mask_grid.with_array(outline(ac, None))
@@ -93,11 +105,12 @@ def prepare(exam: Exam, folder: Path, names: NameMap, key: Key) -> Prepared:
         masks=masks,
         columns=tuple(column for column in IMAGES if column in volumes),
         facts=exam.facts.filled_from(Facts(tracer=ac.provenance.tracer)),
-        notes=(*notes, *drawing.notes),
+        notes=tuple(notes),
         outline_only=outline_only,
         lesion_values=lesion_values,
+        lesion_parts=lesion_parts,
     )
-    return Prepared(receipt, volumes)
+    return Prepared(receipt, volumes, (*drawing.notes, *replaced))
 
 
 @contextmanager
@@ -142,7 +155,7 @@ def _as_pet(volume: Volume, corrected: bool) -> Volume:
     if provenance.corrected is (not corrected):
         cause = f"its header says that it is {'not ' if corrected else ''}corrected for attenuation"
         raise BadInput("", cause, "Check whether nac and ac are swapped")
-    if provenance.notes:
+    if provenance.made_by_model:
         raise BadInput("", "it is a model's output", "Name the scanner's own reconstruction")
     if not np.isfinite(volume.array).all():
         raise BadInput("", "it holds values that are not finite", "Export it again")

@@ -7,7 +7,16 @@ from dataclasses import dataclass, field
 from os.path import commonpath
 from pathlib import Path
 
-from petgate.cohort.importing.exam import Exam, Facts, MaskFile, Person, Skipped, Survey
+from petgate.cohort.importing.exam import (
+    Exam,
+    Facts,
+    MaskFile,
+    Person,
+    Skipped,
+    Survey,
+    acquisition_day,
+    acquisition_key,
+)
 from petgate.cohort.importing.mask_files import (
     MASK_MODALITIES,
     dicom_masks,
@@ -104,15 +113,6 @@ def _suspect(contents: Contents) -> set[Series]:
 
 def _study(series: Series) -> str:
     return tags.code(series.header, "StudyInstanceUID")
-
-
-def _day(series: Series) -> float | None:
-    dates = (
-        tags.to_date(tags.code(series.header, f"{name}Date")) for name in ("Acquisition", "Series", "Study")
-    )
-    date = next(filter(None, dates), None)
-    clock_s = tags.to_clock_s(tags.code(series.header, "AcquisitionTime")) or 0
-    return date.toordinal() + clock_s / 86_400 if date else None
 
 
 def _together(one: Series, other: Series) -> bool:
@@ -215,9 +215,9 @@ def _exam(acquisition: _Acquisition) -> Exam:
     first = chosen.get("ac") or chosen.get("nac")
     return Exam(
         acquisition.person,
-        key=f"{_study(pet)} {pet.frame_uid} {first_acquired_s(pet) or 0:.0f}",
+        key=acquisition_key(pet),
         origin=acquisition.folder,
-        day=_day(pet),
+        day=acquisition_day(pet),
         images={column: candidate.image for column, candidate in chosen.items()},
         masks=tuple(acquisition.masks),
         facts=first.facts if first else Facts(),

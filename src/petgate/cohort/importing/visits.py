@@ -8,9 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from petgate.cohort.importing.exam import Facts
 from petgate.cohort.importing.key import KnownExam, KnownPatient
 from petgate.cohort.importing.store import Receipt, image_path
-from petgate.cohort.manifest import IMAGES, RANGES, Scan, visits_by_patient
+from petgate.cohort.manifest import IMAGES, RANGES, Scan, cell_text, in_time_order
+from petgate.imaging.labels import is_binary
 from petgate.imaging.masks.matching import Visit, locate, match, shift_between
 from petgate.imaging.nifti import write_nifti
 from petgate.imaging.read import read_labels, read_pet
@@ -27,8 +29,12 @@ def patients_rows(
     is_growing = bool(imported.keys() - ours.keys())
     for folder, receipt in imported.items():
         ours[folder] = _refreshed(
-            ours.get(folder, Scan(patient.pseudonym, split=patient.split)), folder, receipt
+            ours.get(folder, Scan(patient.pseudonym, split=patient.split)),
+            folder,
+            receipt,
+            known[folder.name].facts,
         )
+        known[folder.name].facts = receipt.facts.filled_from(known[folder.name].facts)
     if not is_growing:
         return [*ours.values(), *by_hand], True
     folders = sorted(ours, key=lambda folder: list(known).index(folder.name))
@@ -40,11 +46,12 @@ def patients_rows(
     ]
     taken = {row.visit for row in by_hand}
     numbers = [str(number) for number in range(1, len(labelled) + len(taken) + 1) if str(number) not in taken]
+    ordered = in_time_order(labelled)
     rows = [
         replace(row, visit=number, day=row.day and math.floor(row.day))
-        for row, number in zip(visits_by_patient(labelled)[patient.pseudonym], numbers, strict=False)
+        for row, number in zip(ordered or labelled, numbers, strict=False)
     ]
-    return [*rows, *by_hand], len(rows) == 1 or None not in days or all(exam.label for exam in exams)
+    return [*rows, *by_hand], ordered is not None
 
 
 def _days(exams: Sequence[KnownExam]) -> Sequence[float | None]:
@@ -55,8 +62,13 @@ def _days(exams: Sequence[KnownExam]) -> Sequence[float | None]:
     return [day - math.floor(min(days)) for day in days]
 
 
-def _refreshed(row: Scan, folder: Path, receipt: Receipt) -> Scan:
-    cells: dict[str, Any] = {name: value for name, value in receipt.facts if getattr(row, name) is None}
+def _refreshed(row: Scan, folder: Path, receipt: Receipt, written: Facts) -> Scan:
+    """A cell follows the source unless the user has changed it since an import wrote it."""
+    cells: dict[str, Any] = {
+        name: value
+        for name, value in receipt.facts
+        if value is not None and cell_text(getattr(row, name)) in ("", cell_text(getattr(written, name)))
+    }
     for column in IMAGES:
         if getattr(row, column) in (None, image_path(folder, column)):
             cells[column] = image_path(folder, column) if column in receipt.columns else None
@@ -72,9 +84,11 @@ def match_lesions(rows: Sequence[Scan]) -> None:
     }
     if all(receipt.lesions_matched for receipt in receipts.values()):
         return
-    given = {receipt.lesion_values for receipt in receipts.values() if receipt.lesion_values}
-    binary = len(given) == 1 and len(min(given)) == 1
-    numbered = [bool(receipt.lesion_values) and not binary for receipt in receipts.values()]
+    given = [receipt.lesion_values for receipt in receipts.values()]
+    numbered = [
+        bool(r.lesion_values) and not is_binary(r.lesion_values, r.lesion_parts, given)
+        for r in receipts.values()
+    ]
     first = None if all(numbered) or len(receipts) == 1 else read_pet(image_path(next(iter(receipts)), "ac"))
     masks: list[Volume] = []
     visits: list[Visit] = []

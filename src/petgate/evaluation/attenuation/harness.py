@@ -54,7 +54,7 @@ def evaluate(
         patients=scores.patients_with("body"),
         scans=len(scored),
         patients_needed=decision.patients_needed,
-        checks=decision.checks,
+        checks=decision.checks + holdout.omissions(),
         summary=scores.summarise(policy.rules.thresholds.psnr_cap_db),
         change=follow_up.summarise_changes(scores.changes),
         percist=follow_up.summarise_responses(scores.responses),

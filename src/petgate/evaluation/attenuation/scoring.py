@@ -117,7 +117,7 @@ class Scorer:
 
     def _burdens(self, prediction: Image) -> tuple[percist.Burden, percist.Burden] | None:
         factor, ac = self.study.sul_per_suv, self.study.ac
-        if factor is None or self.study.liver_sphere is None:
+        if factor is None or not self.study.lesions_drawn or self.study.liver_sphere is None:
             return None
         reference, predicted = (
             percist.measure_burden(image, factor, self.study.liver_sphere, self.lesions, ac.voxel_ml)

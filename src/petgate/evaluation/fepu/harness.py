@@ -61,7 +61,7 @@ def evaluate(
         patients=scores.patients,
         scans=len(scored),
         patients_needed=decision.patients_needed,
-        checks=decision.checks,
+        checks=decision.checks + holdout.omissions(),
         confusions={source: one for source, one in confusions.items() if one.size() or source == SELECTIVE},
         selection=scores.selection(),
         two_fold=two_fold(examples, model.recipe),

@@ -24,6 +24,7 @@ _SHARED_BY_TRACER = (
 )
 _SLICE_CLASSES = (uid.PositronEmissionTomographyImageStorage, uid.CTImageStorage)
 _LOSSY = (uid.JPEGBaseline8Bit, uid.JPEGExtended12Bit, uid.JPEGLSNearLossless)
+_WITHOUT_UMLAUTS = [str.maketrans({"ä": f"a{e}", "ö": f"o{e}", "ü": f"u{e}"}) for e in ("e", "")]
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,11 +88,13 @@ class Series:
         return self.without_identity(tags.text(self.header, "SeriesDescription"))
 
     def without_identity(self, words: str) -> str:
-        """Text fit to print: the patient's name and ID are starred out, and so are control characters."""
+        """Text fit to print: the patient's name and ID, long numbers and dates are starred out."""
         parts = [
             *re.split(r"[\^=,\s]+", tags.text(self.header, "PatientName")),
             tags.text(self.header, "PatientID"),
         ]
+        parts += [part.casefold().translate(spelling) for part in parts for spelling in _WITHOUT_UMLAUTS]
+        words = re.sub(r"\d{5,}|\d+[-./]\d+[-./]\d+", "***", words)
         for part in sorted((part for part in parts if len(part) > 1), key=len, reverse=True):
             pattern = re.escape(part) if len(part) > 3 else rf"(?<![^\W_]){re.escape(part)}(?![^\W_])"
             words = re.sub(pattern, "***", words, flags=re.IGNORECASE)

@@ -1,6 +1,9 @@
 """Collecting structures into one organ map and one lesion map on a PET's grid."""
 
+from typing import Any
+
 import numpy as np
+from numpy.typing import NDArray
 from scipy import ndimage
 
 from petgate.imaging.labels import Organ, connected_parts
@@ -31,6 +34,15 @@ class Canvas:
         view[inside & (view <= Organ.REST)] = organ
         self.has_body |= organ is Organ.REST
         return True
+
+    def keep_organs(self, earlier: NDArray[Any]) -> None:
+        """Add from an earlier map, which has a body, whatever has not been drawn here."""
+        drawn = np.unique(self.organs)
+        kept = (earlier > Organ.REST) & ~np.isin(earlier, drawn) & (self.organs <= Organ.REST)
+        self.organs[kept] = earlier[kept]
+        if not self.has_body:
+            self.organs[(earlier > 0) & (self.organs == 0)] = Organ.REST
+        self.has_body = True
 
     def add_lesion(self, patch: Patch, number: int | None = None) -> bool:
         """False if it lies outside the grid. Without a number it takes the next free one."""

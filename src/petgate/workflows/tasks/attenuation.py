@@ -64,6 +64,12 @@ class Attenuation(Task):
             )
         except Diverged as error:
             raise BadInput(job.recipe_file, str(error), "Lower its learning_rate") from error
+        except (RuntimeError, ValueError, TypeError, LookupError, AttributeError) as error:
+            if network is None:
+                raise
+            raise BadInput(
+                network, f"training it raised {error!r}", "Make it work for any batch size"
+            ) from error
         model.save(job.folder, network)
         domain = Domain.spanning(traits, corrected=False)
         plot_curves(curves, job.name, domain.simulated, job.plot)
