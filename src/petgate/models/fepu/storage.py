@@ -23,7 +23,7 @@ _TABLES = ("codebooks", "kind_weights", "source_weights")
 
 def save_model(model: FepuModel, folder: Path) -> None:
     classifier = model.classifier
-    arrays = {"ranges_mm": classifier.ranges_mm}
+    arrays: dict[str, Any] = {"ranges_mm": classifier.ranges_mm}
     for table in _TABLES:
         arrays |= {f"{table}/{name}": array for name, array in getattr(classifier, table).items()}
     for group, parts in (("atlases", dict(enumerate(model.atlases))), ("svms", classifier.svms)):
