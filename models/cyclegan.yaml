@@ -5,4 +5,5 @@ objective: cycle
 # about a hundredth of a cross-entropy.
 adversarial_weight: 0.002
 profiles:
-  demo: {iterations: 400}  # each one costs nearly four times as much as UNET's
+  # A full iteration costs three times a paired one, too much for a CPU's budget.
+  demo: {iterations: 900, paired_only_share: 0.85}

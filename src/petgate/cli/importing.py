@@ -41,18 +41,22 @@ def import_scans(
 ) -> None:
     """Bring your own scans into data/, under pseudonyms, and version them with DVC."""
     from petgate.workflows.importing import Request, import_source
+    from petgate.workflows.recipes import drop_untrainable
     from petgate.workflows.workspace import Workspace
 
     request = Request(
         source, names, tuple(prefer or ()), split and split.value, dry_run, mix, replace_simulated
     )
-    report = import_source(Workspace.find(), request, progress)
+    workspace = Workspace.find()
+    report = import_source(workspace, request, progress)
     outcomes = sorted(report.outcomes, key=lambda one: (one.pseudonym, int(one.folder.name[4:])))
     _show_exams(outcomes, report, show_sources)
     _show_skipped(report, show_sources)
     locate = "" if show_sources else "; --show-sources prints their paths"
     if not report.imported:
         raise BadInput("the source", "it holds no exam with a usable AC", f"See the reasons above{locate}")
+    for name, missing in ({} if dry_run else drop_untrainable(workspace, report.cohort)).items():
+        _say(f"No exam has {missing}, so {name} is taken out of params.yaml. Put it back when some do.")
     _show_cohort(report, dry_run)
     if report.faults:
         cause = f"some of it was refused, and the rest {'can be' if dry_run else 'was'} imported"

@@ -1,11 +1,15 @@
 """Profiles, the recipes that they complete, and policies."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, TypeAdapter
+from ruamel.yaml import YAML
 
+from petgate import atomic
+from petgate.cohort.manifest import Scan
 from petgate.errors import BadInput
 from petgate.evaluation.policy import Policy, read_policy
 from petgate.settings import Record, read_settings, validate
@@ -53,6 +57,24 @@ def read_recipe(workspace: Workspace, name: str) -> NamedRecipe:
     task = task_named(file.task)
     defaults = read_profile(workspace).training.get(task.name, {})
     return NamedRecipe(name, path, task, validate(defaults | general | particular, task.recipe_type, path))
+
+
+def drop_untrainable(workspace: Workspace, scans: Sequence[Scan]) -> dict[str, str]:
+    """Take out of `params.yaml` the models for which these scans lack a kind of image, and say which.
+
+    If that is all of them, nothing is changed: the pipeline's check will explain.
+    """
+    tasks = {name: read_recipe(workspace, name).task for name in workspace.params().models}
+    dropped = {name: missing for name, task in tasks.items() if (missing := task.lacking(scans))}
+    if len(dropped) in (0, len(tasks)):
+        return {}
+    path, yaml = workspace.root / "params.yaml", YAML()  # it keeps the comments
+    params = yaml.load(path)
+    for name in dropped:
+        params["models"].remove(name)
+    with atomic.staged(path) as partial:
+        yaml.dump(params, partial)
+    return dropped
 
 
 def policy_for(task: Task, workspace: Workspace, name: str | None = None) -> Policy[Any]:

@@ -18,7 +18,7 @@ BASE = Recipe(
 RECIPES = {
     "unet": BASE,
     "gan": replace(BASE, objective="adversarial", dropout=0.0),
-    "cyclegan": replace(BASE, network="residual", objective="cycle"),
+    "cyclegan": replace(BASE, network="residual", objective="cycle", paired_only_share=0.4),
 }
 
 
@@ -52,6 +52,12 @@ def test_a_stopped_run_resumes_to_the_very_same_model(recipe, tmp_path):
     resumed, curves = trained(recipe, tmp_path / "stopped", report=lambda done, total: steps.append(done))
     assert (steps, curves) == ([5, 6], whole_curves)
     np.testing.assert_array_equal(corrected(resumed), corrected(whole))
+
+
+def test_the_cycle_and_the_discriminators_join_after_the_paired_only_start(tmp_path):
+    _, curves = trained(RECIPES["cyclegan"], tmp_path / "checkpoint")
+    joined = [{"loss_cycle", "loss_adversarial", "loss_discriminator"} <= point.keys() for point in curves]
+    assert joined == [False, True, True]
 
 
 def test_another_seed_gives_another_model(tmp_path):

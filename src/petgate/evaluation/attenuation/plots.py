@@ -14,7 +14,7 @@ _SIMULATED = " (simulated data)"
 
 
 def plot_curves(curves: Sequence[Mapping[str, float]], recipe: str, simulated: bool, path: Path) -> None:
-    panels = {"Loss": [name for name in curves[0] if "loss" in name]}
+    panels = {"Loss": [name for name in curves[-1] if "loss" in name]}
     if "validation_nmse" in curves[0]:
         panels |= {"Validation NMSE, %": ["validation_nmse"], "Validation ME, %": ["validation_me"]}
     figure = Figure(figsize=(4 * len(panels), 3.4), layout="constrained")
@@ -24,7 +24,12 @@ def plot_curves(curves: Sequence[Mapping[str, float]], recipe: str, simulated: b
     ):
         for name in names:
             legend = name.replace("loss", "").strip("_")
-            axes.plot([p["iteration"] for p in curves], [p[name] for p in curves], marker=".", label=legend)
+            axes.plot(
+                [p["iteration"] for p in curves],
+                [p.get(name, np.nan) for p in curves],
+                marker=".",
+                label=legend,
+            )
         axes.set(xlabel="Iteration", ylabel=label)
         axes.grid(alpha=0.3)
     figure.axes[0].set_yscale("log")

@@ -24,19 +24,21 @@ class Objective(nn.Module):
         self.generators = nn.ModuleDict({kind: new_generator() for kind in made})
         self.discriminators = nn.ModuleDict({kind: build_discriminator(recipe.width) for kind in judged})
 
-    def generator_losses(self, real: dict[str, Tensor]) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
+    def generator_losses(
+        self, real: dict[str, Tensor], paired_only: bool = False
+    ) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
         """The weighted terms by name, and the synthetic images for the discriminators' turn."""
         other = {"ac": "nac", "nac": "ac"}
         weight = self.recipe.gradient_weight
         synthetic = {kind: make(real[other[kind]]) for kind, make in self.generators.items()}
         terms = {"paired": [fidelity(synthetic[kind], real[kind], weight) for kind in synthetic]}
-        if self.recipe.objective == "cycle":
+        if self.recipe.objective == "cycle" and not paired_only:
             # A cycle returns to its input. The paper's equation 2 compares it with the other image.
             terms["cycle"] = [
                 fidelity(make(synthetic[other[kind]]), real[kind], weight)
                 for kind, make in self.generators.items()
             ]
-        if self.discriminators:
+        if self.discriminators and not paired_only:
             terms["adversarial"] = [
                 self.recipe.adversarial_weight * cross_entropy(judge(synthetic[kind]), real=True)
                 for kind, judge in self.discriminators.items()

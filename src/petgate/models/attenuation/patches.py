@@ -11,7 +11,7 @@ from petgate.models.attenuation.preprocessing import Image, Preprocessing, pad_t
 from petgate.quantify.outline import Spacing, body_box, tissue_mask
 
 #: The knee of the intensity transform, as a multiple of typical tissue. Above it errors count relatively.
-_KNEE_IN_TISSUE_VALUES = 3.0
+_KNEE_IN_TISSUE_VALUES = 1.0
 #: The share of patches placed where the uptake is, since organs and lesions are a small part of a body.
 _SHARE_ON_UPTAKE = 0.5
 

@@ -24,6 +24,7 @@ class Recipe:
     dropout: float = 0.0
     adversarial_weight: float = 1.0
     gradient_weight: float = 10.0
+    paired_only_share: float = 0.0  # of the iterations, at the start; they cost a third as much
     checkpoint_every: int = 500  # iterations; the curves gain a point at the same moments
 
     def __post_init__(self) -> None:
@@ -36,8 +37,11 @@ class Recipe:
             raise ValueError(f"each side of patch must be a multiple of {PATCH_MULTIPLE}")
         if any(not 0 <= shared < size for shared, size in zip(self.overlap, self.patch, strict=True)):
             raise ValueError("overlap must be from 0 to less than patch")
-        if not 0 <= self.dropout < 1 or min(self.adversarial_weight, self.gradient_weight) < 0:
-            raise ValueError("dropout must be from 0 to under 1, and no weight may be negative")
+        for name in ("dropout", "paired_only_share"):
+            if not 0 <= getattr(self, name) < 1:
+                raise ValueError(f"{name} must be from 0 to under 1")
+        if min(self.adversarial_weight, self.gradient_weight) < 0:
+            raise ValueError("no weight may be negative")
 
     @property
     def has_own_network(self) -> bool:

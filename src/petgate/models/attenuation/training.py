@@ -91,12 +91,14 @@ class _Trainer:
 
     def step(self, patches: dict[str, Tensor], iteration: int) -> dict[str, float]:
         self._prepare(iteration)
+        recipe = self.objective.recipe
+        paired_only = iteration <= recipe.paired_only_share * recipe.iterations
         real = {kind: patch.contiguous().to(self.device) for kind, patch in patches.items()}
         self.objective.discriminators.requires_grad_(False)
         with torch.autocast(self.device.type, enabled=self.mixed):
-            terms, synthetic = self.objective.generator_losses(real)
+            terms, synthetic = self.objective.generator_losses(real, paired_only)
         self._descend(self.optimisers[0], torch.stack(list(terms.values())).sum())
-        if self.objective.discriminators:
+        if "adversarial" in terms:
             self.objective.discriminators.requires_grad_(True)
             with torch.autocast(self.device.type, enabled=self.mixed):
                 terms["discriminator"] = self.objective.discriminator_loss(real, synthetic)

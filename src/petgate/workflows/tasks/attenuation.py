@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from petgate.cohort.manifest import Cohort
+from petgate.cohort.manifest import Cohort, Scan
 from petgate.cohort.sketch import sketch
 from petgate.cohort.study import Study, on_grid, read_suv
 from petgate.errors import BadInput
@@ -35,6 +35,9 @@ class Attenuation(Task):
     needs_any = ("nac",)
     learning_columns = ("nac", "ac", "tracer")
     libraries = ("torch",)
+
+    def lacking(self, scans: Sequence[Scan]) -> str | None:
+        return None if any(scan.nac for scan in scans) else "a NAC"
 
     def selftest_scans(self, cohort: Cohort) -> Holdout:
         """No model runs, so rows without a NAC count too."""

@@ -3,8 +3,10 @@
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
+from petgate.cohort.manifest import Scan
 from petgate.cohort.sketch import sketch
 from petgate.cohort.study import read_suv
 from petgate.errors import BadInput
@@ -19,8 +21,12 @@ from petgate.evaluation.output import Evaluation
 from petgate.evaluation.policy import Policy
 from petgate.evaluation.report import TextTable
 from petgate.evaluation.verdict import Decision
+from petgate.imaging.labels import Organ
+from petgate.imaging.read import read_labels
 from petgate.models.fepu.recipe import Recipe
 from petgate.workflows.tasks.task import Report, StoredModel, Task, Trained, TrainingJob
+
+_LABELLED_ORGANS = (Organ.BRAIN, Organ.HEART, Organ.KIDNEY_LEFT, Organ.KIDNEY_RIGHT, Organ.BLADDER)
 
 
 class Fepu(Task):
@@ -31,6 +37,15 @@ class Fepu(Task):
     needs_any = ("regions", "organs")
     learning_columns = ("ac", "ct", "organs", "lesions", "regions", "tracer")
     libraries = ("scikit-learn", "scikit-image")
+
+    def lacking(self, scans: Sequence[Scan]) -> str | None:
+        has_liver, has_truth = False, any(scan.regions for scan in scans)
+        for organs in (read_labels(scan.organs).array for scan in scans if scan.organs):
+            has_liver |= Organ.LIVER in organs
+            has_truth |= bool(np.isin(organs, _LABELLED_ORGANS).any())
+            if has_liver and has_truth:
+                return None
+        return "masks of the brain, heart, kidneys or bladder" if has_liver else "a liver mask"
 
     def train(self, job: TrainingJob) -> Trained:
         """Validation patients are not fitted to: they are for `evaluate --split validation`."""

@@ -68,14 +68,18 @@ class Task(ABC):
     learning_columns: ClassVar[tuple[str, ...]]
     libraries: ClassVar[tuple[str, ...]]
 
+    @abstractmethod
+    def lacking(self, scans: Sequence[Scan]) -> str | None:
+        """A kind of image that training needs and that none of these scans has."""
+
     def learning_scans(self, cohort: Cohort) -> tuple[Scan, ...]:
-        scans = [s for s in cohort.split("train", "validation") if any(getattr(s, c) for c in self.needs_any)]
-        if not any(scan.split == "train" for scan in scans):
+        if missing := self.lacking(cohort.split("train")):
             raise BadInput(
                 cohort.path,
-                f"no row has the split train and {' or '.join(self.needs_any)}, as {self.name} models need",
+                f"no row of the split train has {missing}, which {self.name} models need",
                 f"Add such patients, or take the {self.name} models out of params.yaml",
             )
+        scans = [s for s in cohort.split("train", "validation") if any(getattr(s, c) for c in self.needs_any)]
         cohort.require(scans, "ac")
         return tuple(scans)
 
