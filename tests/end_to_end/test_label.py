@@ -11,6 +11,8 @@ from commands import petgate
 from fastapi.testclient import TestClient
 
 from petgate.imaging.nifti import read_nifti
+from petgate.registry.store import Store
+from petgate.serving.app import create_app
 
 SCAN = "data/sim0-h01/1"
 BODY = ("--weight", 80, "--height", 180, "--sex", "m")
@@ -121,3 +123,28 @@ def test_bad_input_exits_2_and_replaces_no_one_elses_file(workspace):
     ):
         assert done.status == 2, done.output
     assert [path.name for path in (*workspace.glob("out*"), *workspace.glob("mine*"))] == ["mine.csv"]
+
+
+def test_another_patients_ct_and_another_tasks_result_are_refused(workspace):
+    pet, options = "data/sim0-h01/1/ac.nii.gz", ("--model", "fepu")
+    own = nib.load(workspace / "data/sim0-h01/1/ct.nii.gz")
+    nib.save(nib.Nifti1Image(np.roll(own.dataobj, 4, axis=2), own.affine), workspace / "moved.nii.gz")
+    result = petgate("label", pet, "a.nii.gz", "--ct", "moved.nii.gz", *options, cwd=workspace)
+    assert (result.status, "do not lie where" in result.text) == (2, True)
+    petgate("correct", "data/sim0-h01/1/nac.nii.gz", "b.nii.gz", "--model", "unet", cwd=workspace)
+    assert "no fepu model made it" in petgate("label", pet, "b.nii.gz", *options, cwd=workspace).text
+
+
+def test_a_threshold_in_the_form_counts_and_the_reply_carries_the_notes(workspace):
+    client = TestClient(create_app(Store(workspace), "fepu"), base_url="http://localhost")
+    scan = (workspace / "data/sim0-h01/1/ac.nii.gz").read_bytes()
+    notes = client.post("/v1/label", files={"scan": scan}, data={"threshold": "8"}).headers["Petgate-Notes"]
+    assert "Threshold: SUV 8.00 (given)" in notes
+    assert "No CT" in notes
+
+
+def test_a_cohort_of_pet_and_regions_alone_can_be_scored(workspace):
+    petgate("label", "data/sim0-h01/1/ac.nii.gz", "own.nii.gz", "--model", "fepu", cwd=workspace)
+    (workspace / "few.csv").write_text("patient,ac,regions\na,data/sim0-h01/1/ac.nii.gz,own.nii.gz\n")
+    assert petgate("evaluate", "fepu", "--cohort", "few.csv", "--out", "few", cwd=workspace).status == 3
+    assert pd.read_csv(workspace / "few" / "metrics.csv")["wrong"].tolist() == [0]

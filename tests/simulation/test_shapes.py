@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from petgate.imaging.labels import Organ
-from petgate.simulation.canvas import Canvas, Label, random_field
+from petgate.simulation.canvas import Canvas, random_field
 from petgate.simulation.shapes import Points
 
 
@@ -37,4 +37,4 @@ def test_every_grid_samples_the_same_random_field():
 
 
 def test_the_simulators_labels_are_the_cohorts():
-    assert {label.name: label.value for label in Label} == {organ.name: organ.value for organ in Organ}
+    assert {label.name: label.value for label in Organ} == {organ.name: organ.value for organ in Organ}

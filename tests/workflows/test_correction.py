@@ -92,7 +92,7 @@ def test_an_unfit_scan_is_refused_unless_allowed_and_then_marked(gated, scan, mo
         ("absent.nii.gz", "out.nii.gz", "absent.nii.gz: no such file"),
         ("params.yaml", "out.nii.gz", "params.yaml: it is damaged"),
         (NAC, "out.png", "End it in .nii.gz"),
-        (NAC, "data/0-ac.nii.gz", "is not a model's result"),
+        (NAC, "data/0-ac.nii.gz", "no attenuation model made it"),
         (NAC, NAC, "it is the input"),
         (NAC, "params.yaml/out.nii.gz", "cannot be written"),
     ],

@@ -40,7 +40,7 @@ def label(
             raise BadInput(source, "no such file or folder", "Check the path")
         if out.exists() and out.samefile(source):
             raise BadInput(out, "it is an input", "Name another file")
-    require_result_place(out)
+    require_result_place(out, "fepu")
     store = Store(Workspace.find().root)
     choice = choose(store, "fepu", model)
     done = label_scan(load(store, choice, load_model), pet, ct, threshold, allow_unvalidated, supplied)

@@ -43,7 +43,10 @@ def correct(
         raise BadInput(nac, "no such file or folder", "Check the path")
     if out.exists() and out.samefile(nac):
         raise BadInput(out, "it is the input", "Name another file")
-    (require_empty if as_dicom else require_result_place)(out)
+    if as_dicom:
+        require_empty(out)
+    else:
+        require_result_place(out, "attenuation")
     store = Store(Workspace.find().root)
     choice = choose(store, "attenuation", model)
     corrected, objections = correct_scan(load(store, choice, AttenuationModel.load), nac, allow_unvalidated)

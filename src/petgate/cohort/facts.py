@@ -70,7 +70,8 @@ def _measure_scan(scan: Scan) -> tuple[Facts, list[Sketch]]:
     facts: Facts = {
         "has_ac": scan.ac is not None,
         "has_nac": scan.nac is not None,
-        "has_outline": bool(scan.organs or scan.ct) or scan.split in ("train", "validation"),
+        "has_outline": bool(scan.organs or scan.ct or (scan.regions and not scan.nac))
+        or scan.split in ("train", "validation"),
     }
 
     def attempt(image: str, read: Callable[..., T], *arguments: Any) -> T | None:

@@ -32,7 +32,7 @@ class Holdout:
             cause = f"no row has the split {split} and {' or '.join(with_any)}"
             raise BadInput(cohort.path, cause, "Set some such patients aside")
         for scan in scans:
-            if not (scan.organs or scan.ct):
+            if not (scan.organs or scan.ct or (scan.regions and "regions" in with_any)):
                 raise BadInput(
                     cohort.path,
                     f"line {scan.line} has neither organs nor ct",

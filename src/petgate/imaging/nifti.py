@@ -71,13 +71,13 @@ def read_provenance(path: Path) -> Provenance | None:
     return _parse(header)
 
 
-def require_result_place(path: Path) -> None:
-    """A model's result may replace an earlier one, but never a scan or a mask."""
+def require_result_place(path: Path, task: str) -> None:
+    """A task's result may replace an earlier one of that task, but no other image."""
     require_nifti_name(path)
     present = read_provenance(path)
-    if present and not present.made_by_model:
+    if present and not any(note.startswith(f"{task}/") for note in present.notes):
         raise BadInput(
-            path, "it exists, and is not a model's result", "Name another file, or delete this one"
+            path, f"it exists, and no {task} model made it", "Name another file, or delete this one"
         )
 
 

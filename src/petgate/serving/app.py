@@ -1,5 +1,6 @@
 """The HTTP API."""
 
+import json
 import shutil
 import tempfile
 import threading
@@ -7,7 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
-from fastapi import FastAPI, File, Response, UploadFile
+from fastapi import FastAPI, File, Form, Response, UploadFile
 
 import petgate
 from petgate.errors import BadInput, Refused
@@ -22,12 +23,14 @@ from petgate.serving.guard import error, guard
 from petgate.serving.served import Served
 from petgate.workflows.choice import Loaded
 from petgate.workflows.correction import correct_scan
-from petgate.workflows.labelling import label_scan
+from petgate.workflows.labelling import label_scan, notes_on
 from petgate.workflows.tasks.task import TASKS
 
 Upload = Annotated[UploadFile, File()]
-#: Takes the model and the folder of the uploads; gives the image, and how the scan was unlike the evidence.
-Job = Callable[[Loaded[Any], Path], tuple[Volume, list[str]]]
+#: The image, how the scan was unlike the model's evidence, and what else its reader should know.
+Result = tuple[Volume, list[str], list[str]]
+#: Takes the model and a folder for the uploads.
+Job = Callable[[Loaded[Any], Path], Result]
 
 _one_job_at_a_time = threading.Lock()
 
@@ -53,24 +56,31 @@ def create_app(store: Store, model: str | None = None, always_allow_unvalidated:
     @app.post("/v1/correct", response_class=Response)
     def correct(scan: Upload, allow_unvalidated: bool = False) -> Response:
         """Correct a NIfTI image in SUVbw. The reply is a .nii.gz on the same grid."""
-        allow = allow_unvalidated or always_allow_unvalidated
-        return _answer(
-            correcting, lambda loaded, folder: correct_scan(loaded, _save(scan, folder / "scan"), allow)
-        )
+
+        def job(loaded: Loaded[Any], folder: Path) -> Result:
+            allow = allow_unvalidated or always_allow_unvalidated
+            image, objections = correct_scan(loaded, _save(scan, folder / "scan"), allow)
+            return image, objections, objections
+
+        return _answer(correcting, job)
 
     @app.post("/v1/label", response_class=Response)
     def label(
         scan: Upload,
         ct: Annotated[UploadFile | None, File()] = None,
         threshold: float | None = None,
+        threshold_field: Annotated[float | None, Form(alias="threshold")] = None,
         allow_unvalidated: bool = False,
     ) -> Response:
         """Label a corrected NIfTI image in SUVbw, with its CT if any. The reply is a .nii.gz on its grid."""
 
-        def job(loaded: Loaded[Any], folder: Path) -> tuple[Volume, list[str]]:
+        def job(loaded: Loaded[Any], folder: Path) -> Result:
             paths = _save(scan, folder / "scan"), _save(ct, folder / "ct") if ct else None
-            done = label_scan(loaded, *paths, threshold, allow_unvalidated or always_allow_unvalidated)
-            return done.labels, done.objections
+            given = threshold if threshold_field is None else threshold_field
+            done = label_scan(loaded, *paths, given, allow_unvalidated or always_allow_unvalidated)
+            reference = done.labelling.survey.reference
+            notes = [f"Threshold: SUV {reference.threshold_suv:.2f} ({reference.site}).", *notes_on(done)]
+            return done.labels, done.objections, notes
 
         return _answer(labelling, job)
 
@@ -102,7 +112,7 @@ def _answer(served: Served[Any], job: Job) -> Response:
     with _one_job_at_a_time, tempfile.TemporaryDirectory() as scratch:
         loaded, folder = served.current(), Path(scratch)
         try:
-            image, objections = job(loaded, folder)
+            image, objections, notes = job(loaded, folder)
         except (BadInput, Refused) as cause:
             message = (
                 str(cause)
@@ -118,6 +128,7 @@ def _answer(served: Served[Any], job: Job) -> Response:
             "Petgate-Verdict": loaded.choice.verdict,
             "Petgate-Promotion": "champion" if loaded.choice.promoted else "unpromoted",
             "Petgate-Scan": "unvalidated" if objections else "fit",
+            "Petgate-Notes": json.dumps(notes),
         }
         return Response(
             (folder / "result.nii.gz").read_bytes(), media_type="application/gzip", headers=headers

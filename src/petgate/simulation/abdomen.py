@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from petgate.simulation.canvas import Canvas, Label, Region
+from petgate.imaging.labels import Organ
+from petgate.simulation.canvas import Canvas, Region
 from petgate.simulation.chest import below_diaphragm
 from petgate.simulation.patient import REFERENCE_LIVER_SUV, Layout, Patient
 from petgate.simulation.projector import Floats
@@ -58,7 +59,7 @@ def paint_abdomen(
     _paint_stomach(canvas, upper, room, layout, physiology)
 
     urine_suv = float(np.clip(physiology.lognormal(np.log(18), 0.5), 7, 50))
-    for centre, label in ((layout.kidney_left, Label.KIDNEY_LEFT), (layout.kidney_right, Label.KIDNEY_RIGHT)):
+    for centre, label in ((layout.kidney_left, Organ.KIDNEY_LEFT), (layout.kidney_right, Organ.KIDNEY_RIGHT)):
         _paint_ureter(canvas, centre, layout.bladder, urine_suv, physiology)
         _paint_kidney(canvas, centre, layout.kidney_size, label, urine_suv, physiology)
     _paint_bladder(canvas, layout.bladder, urine_suv, physiology)
@@ -102,13 +103,13 @@ def _paint_liver_and_spleen(
     left_lobe = upper.ellipsoid((5, 50, top - 58), (anatomy.uniform(55, 85), 38, 40), lean=(-0.3, 0))
     liver = blend(right_lobe, left_lobe, 25) + 2 * upper.noise(35, anatomy)
     suv = REFERENCE_LIVER_SUV * upper.mottle(22, 0.04, anatomy)
-    canvas.paint(upper, np.maximum(liver, room), anatomy.uniform(40, 65), suv, Label.LIVER)
+    canvas.paint(upper, np.maximum(liver, room), anatomy.uniform(40, 65), suv, Organ.LIVER)
 
     size = layout.spleen_size
     spleen = upper.ellipsoid((-98, -36, top - 85), (27 * size, 42 * size, 50 * size), lean=(0.2, -0.15))
-    canvas.paint(upper, np.maximum(spleen, room), 46, anatomy.uniform(1.6, 2.0), Label.REST)
+    canvas.paint(upper, np.maximum(spleen, room), 46, anatomy.uniform(1.6, 2.0), Organ.REST)
     pancreas = upper.tube([(18, 28, top - 150), (-20, 26, top - 125), (-70, 0, top - 108)], [13, 10, 9])
-    canvas.paint(upper, pancreas, 38, 1.45, Label.REST)
+    canvas.paint(upper, pancreas, 38, 1.45, Organ.REST)
 
 
 def _paint_stomach(
@@ -118,7 +119,7 @@ def _paint_stomach(
     path = [(-55, 8, top - 58), (-58, 40, top - 102), (-8, 58, top - 128)]
     stomach = np.maximum(upper.tube(path, [radius, 0.9 * radius, 13]), room)
     wall_suv = physiology.uniform(3.5, 6) if physiology.random() < 0.2 else physiology.uniform(1.4, 3.2)
-    canvas.paint(upper, stomach, 35, wall_suv * upper.mottle(30, 0.3, physiology), Label.REST)
+    canvas.paint(upper, stomach, 35, wall_suv * upper.mottle(30, 0.3, physiology), Organ.REST)
     canvas.paint(upper, stomach + 8, 12, 0.5)
     canvas.paint(upper, np.maximum(stomach + 6, physiology.uniform(10, 45) - upper.y), _GAS_HU, 0.0)
 
@@ -127,7 +128,7 @@ def _paint_kidney(
     canvas: Canvas,
     centre: Point,
     size: float,
-    label: Label,
+    label: Organ,
     urine_suv: float,
     physiology: np.random.Generator,
 ) -> None:
@@ -137,7 +138,7 @@ def _paint_kidney(
     lean = (0.18 * inward, -0.18)  # the upper poles lie nearer the spine
     width, depth, length = (size * radius for radius in _KIDNEY_RADII)
     kidney = near.ellipsoid(centre, (width, depth, length), lean)
-    canvas.paint(near, kidney - 4, -85, 0.5, Label.REST)  # its bed of fat
+    canvas.paint(near, kidney - 4, -85, 0.5, Organ.REST)  # its bed of fat
     kidney = np.maximum(kidney, -near.ellipsoid((x + inward * width, y + 10, z), (13, 13, 17)))
     canvas.paint(near, kidney, 34, physiology.uniform(2.0, 4.6) * near.mottle(16, 0.2, physiology), label)
     # Urine pools in some calyces and not in others, so a threshold cuts the kidney into fragments.
@@ -180,4 +181,4 @@ def _paint_bladder(canvas: Canvas, centre: Point, urine_suv: float, physiology: 
     flat = physiology.uniform(0.55, 1.0)
     radii = (1.15 * radius, radius / flat**0.4, 0.85 * radius * flat)
     bladder = near.ellipsoid((x, y, z + 0.6 * (radius - 25)), radii, (0, physiology.uniform(-0.2, 0.4)))
-    canvas.paint(near, bladder + 2 * near.noise(25, physiology), _URINE_HU, urine_suv, Label.BLADDER)
+    canvas.paint(near, bladder + 2 * near.noise(25, physiology), _URINE_HU, urine_suv, Organ.BLADDER)

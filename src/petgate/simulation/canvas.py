@@ -1,11 +1,11 @@
 """The voxel grid on which tissues are painted, each over the ones before."""
 
 from dataclasses import dataclass
-from enum import IntEnum
 
 import numpy as np
 from numpy.typing import NDArray
 
+from petgate.imaging.labels import Organ
 from petgate.simulation.projector import Floats
 from petgate.simulation.shapes import Point, Points
 
@@ -16,19 +16,6 @@ _LATTICE = 32
 _FIELD_SIGMA = 0.6
 
 Axes = tuple[Floats, Floats, Floats]
-
-
-class Label(IntEnum):
-    """The numbers of a cohort's organ mask."""
-
-    REST = 1
-    BRAIN = 2
-    LUNG = 3
-    HEART = 4
-    KIDNEY_LEFT = 5
-    KIDNEY_RIGHT = 6
-    LIVER = 7
-    BLADDER = 8
 
 
 def random_field(axes: Axes, feature_mm: float, rng: np.random.Generator) -> Floats:
@@ -89,7 +76,7 @@ class Canvas:
         distance: Floats,
         hu: float | Floats,
         suv: float | Floats,
-        label: Label | None = None,
+        label: Organ | None = None,
         radius_mm: float = np.inf,
     ) -> Floats:
         """Mix a tissue into each voxel by the share that the shape covers, and return those shares.

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from petgate.simulation.canvas import AIR_HU, Canvas, Label
+from petgate.imaging.labels import Organ
+from petgate.simulation.canvas import AIR_HU, Canvas
 from petgate.simulation.patient import Layout, Patient
 from petgate.simulation.projector import Floats
 from petgate.simulation.shapes import Point, Points, blend
@@ -48,20 +49,20 @@ def paint_lungs(canvas: Canvas, patient: Patient, cavity: Floats, anatomy: np.ra
     density = (1 + patient.lung_hu / 1000) * (1 - chest.y / 400) * chest.mottle(28, 0.1, anatomy) + vessels
     density = np.minimum(density, 1)
     suv = density * _LUNG_TISSUE_SUV * anatomy.uniform(0.85, 1.25)
-    canvas.paint(chest, lungs, 1000 * (density - 1), suv, Label.LUNG)
+    canvas.paint(chest, lungs, 1000 * (density - 1), suv, Organ.LUNG)
 
     right = chest.mirrored()
     arteries = right.tube([(0, 14, -412), (40, -4, -420), (56, -16, -452)], [13, 10, 4])
-    canvas.paint(chest, arteries, BLOOD_HU, BLOOD_SUV, Label.REST)
+    canvas.paint(chest, arteries, BLOOD_HU, BLOOD_SUV, Organ.REST)
     airway = right.tube([(0, 20, -300), (0, -6, -392), (34, -14, -412)], [8, 8, 5])
-    canvas.paint(chest, airway, AIR_HU, 0, Label.REST, radius_mm=8)
+    canvas.paint(chest, airway, AIR_HU, 0, Organ.REST, radius_mm=8)
 
 
 def paint_vessels(canvas: Canvas, physiology: np.random.Generator) -> None:
     suv = BLOOD_SUV * physiology.uniform(0.9, 1.08)
     middle = canvas.region((0, 0, -535), (45, 50, 205))
-    canvas.paint(middle, middle.tube(_VENA_CAVA, 10), BLOOD_HU, suv, Label.REST)
-    canvas.paint(middle, middle.tube(_AORTA, [16, 16, 14, 13, 13, 11, 9]), BLOOD_HU, suv, Label.REST)
+    canvas.paint(middle, middle.tube(_VENA_CAVA, 10), BLOOD_HU, suv, Organ.REST)
+    canvas.paint(middle, middle.tube(_AORTA, [16, 16, 14, 13, 13, 11, 9]), BLOOD_HU, suv, Organ.REST)
     neck = canvas.region((0, 10, -275), (45, 25, 105))
     canvas.paint(neck, neck.mirrored().tube([(18, 18, -365), (32, 8, -280), (34, 8, -180)], 7), BLOOD_HU, suv)
     groin = canvas.region((0, 20, -885), (85, 35, 180))
@@ -77,7 +78,7 @@ def paint_gullet(canvas: Canvas, layout: Layout, physiology: np.random.Generator
     path = [(0, 2, -305), (-2, -20, -400), (-4, -18, layout.diaphragm_z), (-26, 4, layout.diaphragm_z - 45)]
     suv = physiology.uniform(3.5, 7) if physiology.random() < 0.25 else physiology.uniform(1.3, 2.2)
     canvas.paint(
-        near, near.tube(path, 6), 35, suv * near.mottle(25, 0.4, physiology), Label.REST, radius_mm=6
+        near, near.tube(path, 6), 35, suv * near.mottle(25, 0.4, physiology), Organ.REST, radius_mm=6
     )
 
 
@@ -85,7 +86,7 @@ def paint_heart(canvas: Canvas, layout: Layout, physiology: np.random.Generator)
     size = layout.heart_size
     near = canvas.region(layout.heart, (85 * size, 70 * size, 75 * size))
     heart = _heart(near, layout)
-    canvas.paint(near, heart, BLOOD_HU, BLOOD_SUV, Label.HEART)
+    canvas.paint(near, heart, BLOOD_HU, BLOOD_SUV, Organ.HEART)
 
     base, apex = _along_axis(layout, 2), _along_axis(layout, 36)
     ventricle = near.tube([base, apex], [37 * size, 28 * size])
@@ -96,7 +97,7 @@ def paint_heart(canvas: Canvas, layout: Layout, physiology: np.random.Generator)
     hot_suv = physiology.uniform(1.6, 2.6) if physiology.random() < 0.25 else physiology.uniform(4, 13)
     active = np.clip(near.noise(22, physiology) + physiology.uniform(-0.4, 2.0), 0, 1)
     canvas.paint(
-        near, wall, 48, 1.4 + (hot_suv - 1.4) * active * near.mottle(15, 0.12, physiology), Label.HEART
+        near, wall, 48, 1.4 + (hot_suv - 1.4) * active * near.mottle(15, 0.12, physiology), Organ.HEART
     )
 
 

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from petgate.simulation.canvas import AIR_HU, Canvas, Label
+from petgate.imaging.labels import Organ
+from petgate.simulation.canvas import AIR_HU, Canvas
 from petgate.simulation.patient import Layout, Patient
 from petgate.simulation.shapes import Point
 
@@ -36,7 +37,7 @@ def paint_head(
     brain = np.minimum(cerebrum, head.ellipsoid((0, -32, -130), (46, 33, 24)))
     grey_suv = anatomy.uniform(6.5, 11) * physiology.uniform(0.88, 1.12)
     canvas.paint(head, brain - 7, 850, 0.6)
-    canvas.paint(head, brain, 38, grey_suv * head.mottle(14, 0.1, anatomy), Label.BRAIN)
+    canvas.paint(head, brain, 38, grey_suv * head.mottle(14, 0.1, anatomy), Organ.BRAIN)
     white = np.maximum(cerebrum + _CORTEX_MM + 5 * head.noise(10, anatomy), 5 - right.x)
     canvas.paint(head, white, 28, 0.38 * grey_suv)
     canvas.paint(head, right.ellipsoid((19, 8, -96), (11, 22, 12)), 36, grey_suv)  # the deep nuclei
@@ -64,5 +65,5 @@ def _paint_brown_fat(
     for centre, radii in hosts:
         near = canvas.region(centre, (75, 65, 75))
         depots = np.maximum(np.abs(near.ellipsoid(centre, radii)) - 6, 9 * (1.3 - near.noise(15, anatomy)))
-        depots[(canvas.organs[near.box] != Label.REST) | (canvas.hu[near.box] > _SOFT_HU)] = np.inf
+        depots[(canvas.organs[near.box] != Organ.REST) | (canvas.hu[near.box] > _SOFT_HU)] = np.inf
         canvas.paint(near, depots, -80, suv * near.mottle(16, 0.35, physiology))

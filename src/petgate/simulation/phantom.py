@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from petgate.imaging.labels import Organ
 from petgate.simulation.abdomen import paint_abdomen
-from petgate.simulation.canvas import AIR_HU, Canvas, Label, random_field
+from petgate.simulation.canvas import AIR_HU, Canvas, random_field
 from petgate.simulation.chest import paint_gullet, paint_heart, paint_lungs, paint_vessels
 from petgate.simulation.head import paint_head
 from petgate.simulation.lesions import draw_lesions, paint_lesions
@@ -103,7 +104,7 @@ def _paint_flesh(
 ) -> None:
     body = canvas.region((0, 25, 0), (280, 185, np.inf))
     skin, muscle = patient.habitus.outline(body, raised_mm)
-    canvas.paint(body, skin, 0, anatomy.uniform(0.55, 0.9), Label.REST)
+    canvas.paint(body, skin, 0, anatomy.uniform(0.55, 0.9), Organ.REST)
     canvas.paint(body, skin + _SKIN_MM, -105, anatomy.uniform(0.22, 0.36) * body.mottle(20, 0.15, anatomy))
     # Sheets of fat part the muscles, and some muscles have been working.
     sheets = np.exp(-((body.noise(38, anatomy) / 0.28) ** 2)) * anatomy.uniform(0.35, 0.8)

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from petgate.simulation.canvas import Canvas, Label, Region
+from petgate.imaging.labels import Organ
+from petgate.simulation.canvas import Canvas, Region
 from petgate.simulation.habitus import Habitus
 from petgate.simulation.projector import Floats
 from petgate.simulation.shapes import Point, Points, bands
@@ -31,12 +32,12 @@ def paint_skeleton(
     canvas: Canvas, habitus: Habitus, cavity: Floats, raised_mm: float, marrow_suv: float, density: float
 ) -> None:
     def bone(region: Region, distance: Floats, cortex_mm: float, suv: float) -> None:
-        canvas.paint(region, distance, 520 * density, 0.5 * suv, Label.REST)
+        canvas.paint(region, distance, 520 * density, 0.5 * suv, Organ.REST)
         canvas.paint(region, distance + cortex_mm, 190 * density, suv)
 
     back = canvas.region((0, -55, -505), (45, 60, 350))
     bodies, arches = _vertebrae(back)
-    canvas.paint(back, bodies, 80, 0.6, Label.REST)  # the discs
+    canvas.paint(back, bodies, 80, 0.6, Organ.REST)  # the discs
     bone(back, np.maximum(bodies, -bands(back.z, _VERTEBRA_MM, _DISC_MM)), 2.0, marrow_suv)
     bone(back, arches, 4.0, 0.7 * marrow_suv)
 

@@ -11,15 +11,13 @@ from petgate import atomic
 from petgate.errors import BadInput
 from petgate.evaluation.fepu.plots import MAKER, plot_projection
 from petgate.imaging.lean_mass import Formula
-from petgate.imaging.nifti import require_nifti_name, write_nifti
+from petgate.imaging.nifti import SUFFIXES, require_nifti_name, write_nifti
 from petgate.models.fepu.findings import Finding, burden, list_findings
-from petgate.workflows.labelling import Labelled
+from petgate.workflows.labelling import Labelled, notes_on
 
 FORMAT = 1
 #: What the start of each file holds, if this module wrote it.
 _MARKS = {".csv": b"region,label,probability,", ".json": MAKER.encode(), ".png": MAKER.encode()}
-#: A healthy liver lies well within this range of SUVbw.
-_USUAL_LIVER_SUV = (1.0, 4.5)
 
 
 @dataclass(frozen=True)
@@ -45,6 +43,9 @@ def companions(out: Path) -> dict[str, Path]:
     if out.is_dir():
         raise BadInput(out, "it is a folder", "Name a file")
     paths = {suffix: out.with_name(out.name[: out.name.lower().rindex(".nii")] + suffix) for suffix in _MARKS}
+    for twin in (paths[".csv"].with_suffix(suffix) for suffix in SUFFIXES):
+        if twin.name.lower() != out.name.lower() and twin.exists() and paths[".csv"].exists():
+            raise BadInput(paths[".csv"], f"it belongs to {twin.name}", "Choose another name")
     for suffix, path in paths.items():
         if path.exists() and not (path.is_file() and _MARKS[suffix] in path.read_bytes()[:200]):
             raise BadInput(
@@ -89,23 +90,5 @@ def _summarise(done: Labelled, findings: list[Finding]) -> Summary:
         tumour_volume_ml=volume_ml,
         tumour_tlg=tlg,
         doubtful_regions=sum(finding.flag.startswith("doubtful") for finding in findings),
-        notes=_notes(done),
+        notes=notes_on(done),
     )
-
-
-def _notes(done: Labelled) -> list[str]:
-    survey = done.labelling.survey
-    reference, (low, high) = survey.reference, _USUAL_LIVER_SUV
-    notes = {
-        f"It is marked unvalidated: {'; '.join(done.objections)}.": bool(done.objections),
-        "No CT: the labels come from the PET alone, and bone is not told apart.": survey.images.ct is None,
-        "No SUL without weight, height and sex. The labels are the same: they go by uptake relative to "
-        "the liver's.": done.sul_per_suv is None,
-        "No healthy liver was found, so the threshold is from the descending aorta.": reference.site
-        == "aorta",
-        "No chest or abdomen was recognised, so no region is called an organ, and the tumour volume "
-        "includes physiological uptake.": survey.frame is None,
-        f"A liver SUV of {reference.liver_suv:.2g} is unusual: check the dose, the weight, "
-        "and the mark in the picture.": reference.site == "liver" and not low <= reference.liver_suv <= high,
-    }
-    return [note for note, holds in notes.items() if holds]

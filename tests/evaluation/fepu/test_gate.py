@@ -105,7 +105,7 @@ def test_a_lesion_is_hidden_whatever_step_lost_it(given, threshold_suv, hidden_a
         Scan("a"), Volume(pet, np.diag([4.0, 4, 4, 1])), images, organs, Truth.of(None, organs, lesions)
     )
     regions = [Region(np.nonzero(lesions == 1), 1, 1, given == Label.BONE)] if given else []
-    survey = Survey(images, None, Reference("given", threshold_suv, 2), regions)
+    survey = Survey(images, None, Reference("given", threshold_suv, 2), regions, sure=False)
     score = score_scan(exam, Labelling(survey, [Decision(given, 1.0)] * len(regions)))
     assert [(row["lesion"], row["hidden_as"]) for row in score.lesions] == [(1, hidden_as)]
     assert (score.scan["lesions_hidden"], score.scan["other_called_organ"]) == (

@@ -81,7 +81,9 @@ def test_a_finer_scan_is_corrected_at_the_models_voxel_size_and_returned_on_its_
 
 def test_divergence_stops_the_run_before_a_checkpoint_holds_it(tmp_path):
     with pytest.raises(Diverged):
-        trained(replace(RECIPES["cyclegan"], learning_rate=1e30), tmp_path / "checkpoint")
+        trained(
+            replace(RECIPES["cyclegan"], learning_rate=1e30, paired_only_share=0), tmp_path / "checkpoint"
+        )
     assert not (tmp_path / "checkpoint").exists()
 
 

@@ -10,6 +10,7 @@ from petgate import hashing
 from petgate.errors import BadInput
 from petgate.imaging.read import read_ct, read_pet
 from petgate.imaging.volume import Volume
+from petgate.models.fepu.classifier import Decision
 from petgate.models.fepu.findings import burden, list_findings
 from petgate.models.fepu.images import prepare
 from petgate.models.fepu.labels import ORGANS, SUSPECT, Label
@@ -135,6 +136,57 @@ def test_a_scan_with_no_reference_is_refused_unless_given_a_threshold(model, exa
     assert {d.label for d in label(model, exam, slices=legs, threshold_suv=1.3).decisions} <= set(SUSPECT)
     with pytest.raises(NoThreshold, match="too low"):
         label(model, exam, with_ct=False, threshold_suv=0.3)
+
+
+def ball(image, spacing_mm, centre, radius_mm, suv):
+    offsets_mm = (np.moveaxis(np.indices(image.shape), 0, -1) - centre) * spacing_mm
+    inside = np.linalg.norm(offsets_mm, axis=-1) <= radius_mm
+    return np.where(inside, np.float32(suv), image), inside
+
+
+class Credulous:
+    """A classifier that gives every region one label."""
+
+    def __init__(self, label):
+        self.label = label
+
+    def decide(self, features):
+        return [Decision(self.label, 0.99)] * len(features.position_mm)
+
+
+def test_a_solid_mass_is_never_the_heart(model, exam):
+    pet, mass = ball(exam.ac, exam.spacing_mm, np.argwhere(exam.organs == 4).mean(axis=0), 38, 14)
+    labels = label(replace(model, classifier=Credulous(Label.HEART)), exam, pet, False).paint(pet.shape)
+    assert np.mean(labels[mass] == Label.OTHER) > 0.9
+
+
+def test_a_node_at_the_top_of_a_scan_without_a_brain_is_not_the_brain(model, exam):
+    top = np.nonzero(exam.organs == 2)[2].min() - 4
+    pet, node = ball(
+        exam.ac, exam.spacing_mm, (*np.argwhere(exam.organs[:, :, top]).mean(axis=0), top - 1), 14, 10
+    )
+    credulous = replace(model, classifier=Credulous(Label.BRAIN))
+    hot = np.where(node | (pet < 3), pet, 3)
+    labels = label(credulous, exam, hot, False, slice(top)).paint(pet[:, :, :top].shape)
+    assert set(labels[node[:, :, :top]]) == {Label.OTHER}
+
+
+def test_a_liver_that_is_hot_throughout_gives_no_threshold_without_a_ct(model, exam):
+    with pytest.raises(NoThreshold, match="no healthy liver"):
+        label(model, exam, np.where(exam.organs == 7, 3 * exam.ac, exam.ac), with_ct=False)
+
+
+def test_no_liver_is_found_in_a_real_pelvis(model, real_data):
+    pet = read_pet(real_data("sts-001") / "PET_AC")
+    with pytest.raises(NoThreshold, match="no chest or abdomen"):
+        model.label(prepare(pet.with_array(pet.array[:, :, :110])))
+
+
+def test_an_organ_next_door_does_not_raise_a_suspect_regions_peak(model, real_data):
+    pet = read_pet(real_data("sts-001") / "PET_AC")
+    findings = list_findings(model.label(prepare(pet)), pet, None)
+    assert all(one.suvpeak < one.suvmax for one in findings if one.flag == "touches bladder")
+    assert max(findings, key=lambda one: one.suvpeak * one.in_tumour_volume).suvpeak < 12
 
 
 def test_a_ct_of_another_range_or_unit_is_bad_input(exam):

@@ -68,7 +68,7 @@ def run_selftest(
     for scan in holdout.scans:
         exam = read_exam(scan)
         threshold_suv = exam.true_threshold_suv or _FALLBACK_SUV
-        survey = Survey(exam.images, None, Reference("given", threshold_suv, math.nan), ())
+        survey = Survey(exam.images, None, Reference("given", threshold_suv, math.nan), (), sure=False)
         targets = _targets(exam, threshold_suv)
         for name, spoil in CASES.items():
             labels = {region: label for region, target in targets.items() if (label := spoil(target))}

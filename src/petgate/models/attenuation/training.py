@@ -26,7 +26,7 @@ _NORM_FROZEN_FROM = 0.3
 
 
 class Diverged(Exception):
-    """A loss stopped being finite."""
+    """A loss or a weight stopped being finite."""
 
 
 def train(
@@ -60,11 +60,11 @@ def train(
             losses[f"loss_{name}"].append(value)
         if iteration % recipe.checkpoint_every == 0 or iteration == recipe.iterations:
             point = {name: float(np.mean(values)) for name, values in losses.items()}
-            if not all(map(math.isfinite, point.values())):
+            point |= _validate(model, held_back) if held_back else {}
+            sound = all(weights.isfinite().all() for weights in trainer.objective.parameters())
+            if not (sound and all(map(math.isfinite, point.values()))):
                 raise Diverged(f"training diverged by iteration {iteration}")
-            curves.append(
-                {"iteration": iteration} | point | (_validate(model, held_back) if held_back else {})
-            )
+            curves.append({"iteration": iteration} | point)
             save_checkpoint(checkpoint, trainer.objective, trainer.optimisers, curves)
             losses.clear()
         report(iteration, recipe.iterations)

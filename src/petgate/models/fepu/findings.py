@@ -8,11 +8,12 @@ import numpy as np
 from nibabel.affines import apply_affine
 
 from petgate.imaging.volume import Volume
-from petgate.models.fepu.images import Images
+from petgate.models.fepu.images import Floats
 from petgate.models.fepu.labels import ORGANS, SUSPECT, Label
 from petgate.models.fepu.model import Labelling
 from petgate.models.fepu.regions import Region
 from petgate.quantify.lesion import Lesion, peak_kernel
+from petgate.quantify.outline import Spacing
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,10 @@ def list_findings(labelling: Labelling, pet: Volume, sul_per_suv: float | None) 
     organs = [(region, decision.label) for region, decision in pairs if decision.label in ORGANS]
     hosts = {region.focus: (label, images.pet[region.voxels].max()) for region, label in organs}
     neighbours = {region.cluster: label for region, label in reversed(organs)}
+    # A peak's sphere must not take in the bladder next door.
+    without_organs = images.pet.copy()
+    for region, _ in organs:
+        without_organs[region.voxels] = survey.reference.threshold_suv
     findings = []
     for number, (region, decision) in enumerate(pairs, 1):
         suv = images.pet[region.voxels].astype(np.float64)
@@ -59,7 +64,9 @@ def list_findings(labelling: Labelling, pet: Volume, sul_per_suv: float | None) 
             flag = f"touches {neighbours[region.cluster].word}"
         else:
             flag = "not classified" if survey.frame is None and not region.in_bone else ""
-        peak = _suvpeak(images, region)
+        peak = _suvpeak(
+            without_organs if decision.label in SUSPECT else images.pet, images.spacing_mm, region
+        )
         x, y, z = apply_affine(pet.affine, np.transpose(region.voxels)[suv.argmax()] + corner).tolist()
         findings.append(
             Finding(
@@ -90,9 +97,9 @@ def burden(findings: Sequence[Finding]) -> tuple[float, float]:
     return math.fsum(f.volume_ml for f in suspect), math.fsum(f.tlg for f in suspect)
 
 
-def _suvpeak(images: Images, region: Region) -> float:
-    room = [side // 2 for side in peak_kernel(images.spacing_mm).shape]
+def _suvpeak(pet: Floats, spacing_mm: Spacing, region: Region) -> float:
+    room = [side // 2 for side in peak_kernel(spacing_mm).shape]
     box = tuple(slice(max(a.min() - n, 0), a.max() + n + 1) for a, n in zip(region.voxels, room, strict=True))
-    mask = np.zeros(images.pet[box].shape, bool)
+    mask = np.zeros(pet[box].shape, bool)
     mask[tuple(axis - span.start for axis, span in zip(region.voxels, box, strict=True))] = True
-    return Lesion(box, mask, np.zeros_like(mask), images.spacing_mm).measure(images.pet).suvpeak
+    return Lesion(box, mask, np.zeros_like(mask), spacing_mm).measure(pet).suvpeak

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +11,7 @@ from petgate.models.fepu.atlas import Atlas
 from petgate.models.fepu.classifier import Classifier, Decision
 from petgate.models.fepu.images import Images
 from petgate.models.fepu.labels import Label
+from petgate.models.fepu.plausibility import without_implausible
 from petgate.models.fepu.recipe import Recipe
 from petgate.models.fepu.survey import Survey, survey
 
@@ -40,16 +41,4 @@ class FepuModel:
         decided = iter(self.classifier.decide(found.features) if found.features else ())
         unplaced, bone = Decision(Label.OTHER, math.nan), Decision(Label.BONE, math.nan)
         decisions = [bone if region.in_bone else next(decided, unplaced) for region in found.regions]
-        return Labelling(found, _one_bladder(found, decisions))
-
-
-def _one_bladder(found: Survey, decisions: list[Decision]) -> list[Decision]:
-    """A bladder is in one piece. Of several that do not touch, only the likeliest stands."""
-    pairs = list(zip(found.regions, decisions, strict=True))
-    claims = [(d.probability, region.cluster) for region, d in pairs if d.label == Label.BLADDER]
-    return [
-        replace(d, label=Label.OTHER, probability=1 - d.probability, doubted=Label.BLADDER)
-        if d.label == Label.BLADDER and region.cluster != max(claims)[1]
-        else d
-        for region, d in pairs
-    ]
+        return Labelling(found, without_implausible(found, decisions))

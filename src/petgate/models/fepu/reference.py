@@ -32,6 +32,10 @@ _MOST_HOT_SHARE = 0.3
 _HOT_OVER_TISSUE, _HOT_OVER_USUAL = 5.0, 1.8
 #: Against the body's median, a cooler site is neither liver nor blood.
 _LEAST_OVER_TISSUE = 1.3
+#: Where the atlases fit poorly the liver has to prove the placement, and muscle must not do for it.
+_LEAST_IF_UNSURE = 2.0
+#: With no aorta to compare, a liver that is hot against the body must also be hot in SUV to be diseased.
+_HOT_SUV = 3.5
 
 _CYLINDER_RADIUS_MM, _CYLINDER_LENGTH_MM = 5.0, 20.0
 _LUMEN_MM, _OUTSIDE_MM = 8.0, (16.0, 24.0)
@@ -63,7 +67,8 @@ def find_reference(images: Images, anatomy: Anatomy | None, threshold_suv: float
             found = _aorta(images, anatomy) if anatomy.sure else None
         elif found.liver_suv > _HOT_OVER_TISSUE * images.tissue_suv:
             aorta = _aorta(images, anatomy)
-            found = aorta if aorta and found.liver_suv > _HOT_OVER_USUAL * aorta.liver_suv else found
+            if found.liver_suv > (_HOT_OVER_USUAL * aorta.liver_suv if aorta else _HOT_SUV):
+                found = aorta
     if threshold_suv is None:
         return found
     given = Reference("given", threshold_suv, threshold_suv / _USUAL_THRESHOLD_OVER_LIVER)
@@ -83,7 +88,7 @@ def _liver(images: Images, anatomy: Anatomy) -> Reference | None:
     suv = images.sample(images.fine_pet, points_mm)
     inside = suv[depth_mm > LIVER_SPHERE_RADIUS_MM]
     usual_suv = float(np.median(inside))
-    if usual_suv < _LEAST_OVER_TISSUE * images.tissue_suv:
+    if usual_suv < (_LEAST_OVER_TISSUE if anatomy.sure else _LEAST_IF_UNSURE) * images.tissue_suv:
         return None
     squares = _mean_within((suv / usual_suv - 1) ** 2, _LIVER_STEP_MM, 0, reach_mm)
     unevenness = np.sqrt(np.maximum(squares[room], 0))

@@ -27,6 +27,7 @@ class Survey:
     frame: Placement | None  # None where the scan shows no trunk to take positions from
     reference: Reference
     regions: Sequence[Region]
+    sure: bool  # whether the atlases fit as they do on an ordinary trunk
 
     @property
     def soft_regions(self) -> list[Region]:
@@ -45,7 +46,9 @@ def survey(images: Images, atlases: Sequence[Atlas], threshold_suv: float | None
     reference = find_reference(images, anatomy, threshold_suv)
     if reference is None:
         if anatomy is None or not anatomy.sure:
-            cause = "it shows no chest or abdomen to find the liver or the aorta in"
+            cause = (
+                "it shows no chest or abdomen to find the liver or the aorta in (is its orientation right?)"
+            )
         elif images.ct is None:
             cause = "no healthy liver is in view, and the aorta cannot be found without a CT"
         else:
@@ -58,4 +61,10 @@ def survey(images: Images, atlases: Sequence[Atlas], threshold_suv: float | None
     if len(regions) > _MOST_REGIONS:
         raise too_low
     placed = anatomy and (anatomy.sure or reference.liver_found)
-    return Survey(images, anatomy.frame if anatomy and placed else None, reference, regions)
+    return Survey(
+        images,
+        anatomy.frame if anatomy and placed else None,
+        reference,
+        regions,
+        bool(anatomy and anatomy.sure),
+    )
