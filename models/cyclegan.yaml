@@ -1,8 +1,7 @@
 # The paper's CycleGAN: residual generators both ways, each against its own discriminator.
 network: residual
 objective: cycle
-# The paper weighs its terms alike but gives no intensity scale. On ours the paired term is
-# about a hundredth of a cross-entropy.
+# The paper's weight is 1. Chosen on simulated validation patients at the demo's budget: tune it for yours.
 adversarial_weight: 0.002
 profiles:
   # A full iteration costs three times a paired one, too much for a CPU's budget.

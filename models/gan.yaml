@@ -1,6 +1,5 @@
 # The paper's GAN: a U-Net generator against a fully convolutional discriminator.
 network: unet
 objective: adversarial
-# The paper weighs its terms alike but gives no intensity scale. On ours the paired term is
-# about a hundredth of a cross-entropy.
+# The paper's weight is 1. Chosen on simulated validation patients at the demo's budget: tune it for yours.
 adversarial_weight: 0.002
