@@ -30,7 +30,6 @@ def correct(
     allow_unvalidated: AllowUnvalidated = False,
 ) -> None:
     """Correct a scan for attenuation, on its own grid."""
-    from petgate.imaging.dicom.write import require_empty, write_derived_series
     from petgate.imaging.nifti import SUFFIXES, require_result_place, write_nifti
     from petgate.models.attenuation.model import AttenuationModel
     from petgate.registry.store import Store
@@ -44,6 +43,8 @@ def correct(
     if out.exists() and out.samefile(nac):
         raise BadInput(out, "it is the input", "Name another file")
     if as_dicom:
+        from petgate.imaging.dicom.write import require_empty, write_derived_series
+
         require_empty(out)
     else:
         require_result_place(out, "attenuation")

@@ -44,6 +44,11 @@ _DATE_SPELLINGS = (
 _PROBLEMS_SHOWN = 10
 
 
+def identity_of(patient: str) -> str:
+    """The same for two spellings of one patient's ID."""
+    return unicodedata.normalize("NFKC", patient).casefold()
+
+
 @dataclass(frozen=True)
 class Scan:
     patient: str
@@ -66,8 +71,7 @@ class Scan:
 
     @property
     def identity(self) -> str:
-        """The same for two spellings of one patient's ID."""
-        return unicodedata.normalize("NFKC", self.patient).casefold()
+        return identity_of(self.patient)
 
 
 @dataclass(frozen=True)
@@ -118,7 +122,7 @@ def parse_cohort(path: Path) -> tuple[Cohort, list[Problem]]:
         if "patient" not in values:
             problems.append(Problem(row.line, path, "there is no patient", "Fill it in, or delete the row"))
             continue
-        identity = Scan(values["patient"]).identity
+        identity = identity_of(values["patient"])
         values["patient"] = spelling.setdefault(identity, values["patient"])
         scan = Scan(**values, line=row.line)
         first = seen.setdefault((identity, scan.visit.casefold()), row.line)

@@ -13,7 +13,7 @@ from petgate.cohort.manifest import Scan, visits_by_patient
 from petgate.errors import BadInput
 from petgate.imaging.ct import AIR_HU, organs_from_ct
 from petgate.imaging.labels import Organ, connected_parts, is_binary
-from petgate.imaging.lean_mass import lean_body_mass_kg
+from petgate.imaging.lean_mass import sul_per_suv
 from petgate.imaging.read import read_ct, read_labels, read_pet
 from petgate.imaging.resample import resample
 from petgate.imaging.volume import Volume
@@ -40,10 +40,7 @@ class Study:
 
     @property
     def sul_per_suv(self) -> float | None:
-        scan = self.scan
-        if scan.sex is None or scan.weight_kg is None or scan.height_cm is None:
-            return None
-        return lean_body_mass_kg(scan.sex, scan.weight_kg, scan.height_cm) / scan.weight_kg
+        return sul_per_suv(self.scan.sex, self.scan.weight_kg, self.scan.height_cm)
 
     @cached_property
     def liver_sphere(self) -> percist.Voxels | None:

@@ -23,6 +23,13 @@ def lean_body_mass_kg(
     return 1.07 * weight_kg - 148 * squared
 
 
+def sul_per_suv(sex: str | None, weight_kg: float | None, height_cm: float | None) -> float | None:
+    """The factor from SUVbw to SUL; None unless the sex is M or F and weight and height are known."""
+    if sex is None or sex == "O" or weight_kg is None or height_cm is None:
+        return None
+    return lean_body_mass_kg(sex, weight_kg, height_cm) / weight_kg
+
+
 def ideal_body_weight_kg(sex: str, height_cm: float) -> float:
     return 48.0 + 1.06 * (height_cm - 152) if _is_male(sex) else 45.5 + 0.91 * (height_cm - 152)
 

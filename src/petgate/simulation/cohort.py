@@ -11,6 +11,7 @@ import numpy as np
 from pydantic import Field, NonNegativeInt, field_validator
 
 from petgate import atomic, hashing
+from petgate.cohort.importing.simulated import RECEIPT
 from petgate.cohort.manifest import SPLITS, Scan, write_cohort
 from petgate.errors import BadInput
 from petgate.imaging.nifti import write_nifti
@@ -21,8 +22,6 @@ from petgate.simulation.phantom import SMALLEST_FIELD_OF_VIEW_MM
 from petgate.simulation.scanner import Scanner
 
 FORMAT = 1
-#: Lists what the simulator wrote, with hashes: it replaces nothing else.
-RECEIPT = "simulated.json"
 #: Each holds an exam in memory, which is gigabytes on the paper's grid.
 _MOST_THREADS = 4
 

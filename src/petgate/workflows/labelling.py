@@ -12,7 +12,7 @@ from petgate.imaging.dicom import patient
 from petgate.imaging.dicom.choose import choose_pet, discreetly, series_in
 from petgate.imaging.dicom.images import pet_volume, plan_pet
 from petgate.imaging.dicom.patient import Supplied
-from petgate.imaging.lean_mass import lean_body_mass_kg
+from petgate.imaging.lean_mass import sul_per_suv
 from petgate.imaging.read import read_ct, read_pet
 from petgate.imaging.volume import Provenance, Volume
 from petgate.models.fepu.images import Images, prepare
@@ -47,7 +47,7 @@ def label_scan(
 ) -> Labelled:
     if threshold_suv is not None and not 0 < threshold_suv < MAX_PLAUSIBLE_SUV:
         raise BadInput("--threshold", f"{threshold_suv:g} is no SUV", "Give a positive SUVbw, such as 4")
-    pet, sul_per_suv = _read(path, supplied or Supplied())
+    pet, to_sul = _read(path, supplied or Supplied())
     objections = loaded.admit(require_suv(pet, path), path, allow_unvalidated)
     images = prepare(pet, read_ct(ct), ct) if ct else prepare(pet)
     if ct:
@@ -59,7 +59,7 @@ def label_scan(
     mark = loaded.mark(Provenance(simulated=pet.provenance.simulated), objections)
     mark = replace(mark, notes=(*mark.notes, *["noCT"] * (ct is None)))
     labels = replace(pet, array=labelling.paint(pet.array.shape), provenance=mark)
-    return Labelled(pet, labels, labelling, sul_per_suv, loaded.choice, objections)
+    return Labelled(pet, labels, labelling, to_sul, loaded.choice, objections)
 
 
 def notes_on(done: Labelled) -> list[str]:
@@ -105,6 +105,4 @@ def _read(path: Path, supplied: Supplied) -> tuple[Volume, float | None]:
             sex = patient.sex_of(series, supplied)
     else:
         pet, weight_kg, height_cm, sex = read_pet(path), supplied.weight_kg, supplied.height_cm, supplied.sex
-    if weight_kg and height_cm and sex and sex != "O":
-        return pet, lean_body_mass_kg(sex, weight_kg, height_cm) / weight_kg
-    return pet, None
+    return pet, sul_per_suv(sex, weight_kg, height_cm)

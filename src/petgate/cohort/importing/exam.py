@@ -1,13 +1,13 @@
 """What a source holds, before anything is written. These records name patients: never print one."""
 
 import hashlib
-import unicodedata
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Literal
 
+from petgate.cohort.manifest import identity_of
 from petgate.imaging.dicom import patient, tags
 from petgate.imaging.dicom.decay import first_acquired_s, rough_uptake_min
 from petgate.imaging.dicom.images import ct_volume, pet_volume, plan_ct, plan_pet
@@ -27,7 +27,7 @@ class Person:
 
     @property
     def identity(self) -> str:
-        return unicodedata.normalize("NFKC", self.id or f"{self.name}|{self.born}").casefold()
+        return identity_of(self.id or f"{self.name}|{self.born}")
 
 
 class Facts(Record):

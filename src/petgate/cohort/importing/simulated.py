@@ -9,7 +9,8 @@ from petgate.cohort.manifest import Scan
 from petgate.errors import BadInput
 from petgate.imaging.nifti import read_provenance
 
-_RECEIPT = "simulated.json"
+#: Lists what the simulator wrote, with hashes: nothing else is ever replaced or deleted.
+RECEIPT = "simulated.json"
 
 
 def is_simulated(path: Path) -> bool:
@@ -36,18 +37,18 @@ def require_unmixed(incoming: set[bool], rows: Sequence[Scan], data: Path) -> No
 def simulators_files(data: Path) -> set[Path]:
     """The images that `petgate simulate` wrote and nobody has changed, and its list of them."""
     try:
-        written = dict(json.loads((data / _RECEIPT).read_text())["files"])
+        written = dict(json.loads((data / RECEIPT).read_text())["files"])
     except (OSError, ValueError, KeyError, TypeError):
         return set()
     images = (file for file in data.rglob("*.nii.gz") if file.relative_to(data).as_posix() in written)
     unchanged = {
         file for file in images if written[file.relative_to(data).as_posix()] == hashing.of_path(file)
     }
-    return unchanged | {data / _RECEIPT}
+    return unchanged | {data / RECEIPT}
 
 
 def delete(files: set[Path], data: Path) -> None:
-    for file in sorted(files, key=lambda file: file.name == _RECEIPT):  # the list last, in case of a kill
+    for file in sorted(files, key=lambda file: file.name == RECEIPT):  # the list last, in case of a kill
         file.unlink()
         for folder in file.relative_to(data).parents[:-1]:
             if not any((data / folder).iterdir()):
