@@ -57,3 +57,18 @@ def gated(built_once, tmp_path):
     from gated_workspace import build
 
     return shutil.copytree(built_once("gated", build), tmp_path / "gated")
+
+
+@pytest.fixture
+def page():
+    """A tab of the installed Chromium, headless."""
+    from playwright.sync_api import sync_playwright
+
+    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
+    if chromium is None:
+        pytest.skip("there is no chromium on PATH")
+    quiet = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-sync"]
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=chromium, args=quiet)
+        yield browser.new_page(viewport={"width": 1280, "height": 900})
+        browser.close()
