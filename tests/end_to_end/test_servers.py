@@ -1,14 +1,17 @@
 """`serve` and `ui` as real processes, on loopback."""
 
 import contextlib
+import gzip
 import os
 import signal
 import socket
 import time
 
 import httpx
+import numpy as np
 import psutil
 from commands import petgate, start
+from playwright.sync_api import expect
 
 from petgate.imaging.nifti import read_nifti
 
@@ -44,6 +47,31 @@ def test_serve_corrects_an_upload(workspace):
     assert (busy.status, "in use" in busy.text) == (2, True)
     provenance = read_nifti(workspace / "served.nii.gz").provenance
     assert (provenance.simulated, provenance.notes) == (True, ("attenuation/2", "unpromoted"))
+
+
+def test_the_page_labels_a_scan_with_its_ct_as_the_command_does(workspace, page):
+    pet, ct = (workspace / f"data/sim0-h01/1/{kind}.nii.gz" for kind in ("ac", "ct"))
+    printed = petgate("label", pet, "out.nii.gz", "--ct", ct, "--model", "fepu", cwd=workspace).text
+    with serving("serve", "--model", "fepu", cwd=workspace) as client:
+        page.goto(str(client.base_url))
+        expect(page.get_by_label("Label physiological")).to_be_checked(timeout=30_000)
+        page.set_input_files("#scan", pet)
+        page.set_input_files("#ct", ct)
+        page.click("#run")
+        with page.expect_download() as download:
+            page.get_by_role("link", name="Download").click()
+    served, written = download.value.path(), workspace / "out.nii.gz"
+    assert gzip.decompress(served.read_bytes()) == gzip.decompress(written.read_bytes())
+    marks = ["Unpromoted.", "Not passed.", "Simulated scan.", "Simulated evidence."]
+    assert page.locator("#marks b").all_inner_texts() == marks
+
+    labels = read_nifti(written).array
+    rows = [row.split("\t") for row in page.locator("#legend tbody tr").all_inner_texts()]
+    assert [int(row[1]) for row in rows] == np.unique(labels)[1:].tolist()
+    assert all(" ".join(row[2:]) in printed for row in rows)
+    read = "c => [...c.getContext('2d').getImageData(0, 0, c.width, c.height).data]"
+    rgba = np.reshape(page.locator("#after canvas").evaluate(read), (-1, labels.shape[0], 4))
+    np.testing.assert_array_equal(rgba[..., 0] != rgba[..., 2], labels.any(axis=1)[::-1, ::-1].T)
 
 
 def test_ui_shows_the_workspaces_models(workspace):

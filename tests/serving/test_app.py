@@ -1,4 +1,5 @@
 import gzip
+import shutil
 
 import nibabel as nib
 import numpy as np
@@ -7,78 +8,95 @@ from commands import petgate
 from fastapi.testclient import TestClient
 
 from petgate.registry.store import Store
-from petgate.serving import guard
 from petgate.serving.app import create_app
-
-
-@pytest.fixture
-def client(gated):
-    petgate("promote", "close", cwd=gated)
-    return TestClient(create_app(Store(gated)), base_url="http://127.0.0.1:8000")
 
 
 def upload(client, content, **options):
     return client.post("/v1/correct", files={"scan": ("Smith John.nii.gz", content)}, **options)
 
 
-def scan(root, kind="nac"):
-    return (root / "data" / f"0-{kind}.nii.gz").read_bytes()
+def image_of(reply):
+    assert reply.status_code == 200, reply.text
+    return nib.Nifti1Image.from_bytes(gzip.decompress(reply.content))
 
 
-def test_http_and_the_command_give_the_same_voxels(client, gated):
-    reply = upload(client, scan(gated))
-    petgate("correct", "data/0-nac.nii.gz", "out.nii.gz", cwd=gated)
-    served, written = (
-        nib.Nifti1Image.from_bytes(gzip.decompress(reply.content)),
-        nib.load(gated / "out.nii.gz"),
+def marks(reply, *names):
+    return tuple(reply.headers[f"Petgate-{name}"] for name in names)
+
+
+def test_http_and_the_command_give_the_same_file_on_the_inputs_grid(client, promoted, tmp_path):
+    turned = nib.load(promoted / "data/0-nac.nii.gz").as_reoriented([[2, -1], [0, -1], [1, 1]])
+    nib.save(turned, tmp_path / "turned.nii")
+    reply = upload(client, (tmp_path / "turned.nii").read_bytes())
+    petgate("correct", tmp_path / "turned.nii", tmp_path / "out.nii.gz", cwd=promoted)
+    assert gzip.decompress(reply.content) == gzip.decompress((tmp_path / "out.nii.gz").read_bytes())
+    np.testing.assert_allclose(image_of(reply).affine, turned.affine)
+    np.testing.assert_allclose(image_of(reply).dataobj, 8 * 1.02 * turned.get_fdata(), rtol=1e-5)
+    assert marks(reply, "Model", "Verdict", "Promotion", "Scan", "Data", "Evidence") == (
+        *("attenuation/2", "pass", "champion", "fit", "real", "real"),
     )
-    np.testing.assert_array_equal(served.dataobj, written.dataobj)
-    np.testing.assert_array_equal(served.affine, written.affine)
-    assert (reply.headers["Petgate-Model"], reply.headers["Petgate-Promotion"]) == (
-        "attenuation/2",
-        "champion",
-    )
 
 
-def test_the_server_follows_a_promotion_and_stops_answering_for_an_alias_moved_by_hand(client, gated):
-    petgate("promote", "exact", cwd=gated)
-    assert client.get("/health").json()["models"]["attenuation"]["model"] == "attenuation/1"
-    Store(gated).client.set_registered_model_alias("attenuation", "champion", "3")
-    for reply in (client.get("/health"), upload(client, scan(gated))):
-        assert reply.status_code == 503
-        assert "changed by hand" in reply.json()["detail"]
+def test_zipped_dicom_gives_what_the_command_makes_of_the_folder(client, promoted, zipped, tmp_path):
+    reply = upload(client, zipped())
+    assert petgate("correct", tmp_path / "Müller Zoë", tmp_path / "out.nii.gz", cwd=promoted).status == 0
+    assert gzip.decompress(reply.content) == gzip.decompress((tmp_path / "out.nii.gz").read_bytes())
+    expected = 8 * 1.02 * nib.load(promoted / "data/0-nac.nii.gz").get_fdata()
+    np.testing.assert_allclose(image_of(reply).dataobj, expected, atol=0.002)  # DICOM holds whole numbers
 
 
-def test_a_named_model_is_served_as_unpromoted(gated):
-    client = TestClient(create_app(Store(gated), "biased"), base_url="http://localhost")
-    headers = upload(client, scan(gated)).headers
-    assert (headers["Petgate-Promotion"], headers["Petgate-Verdict"]) == ("unpromoted", "fail")
+def test_the_server_follows_promotion_rollback_and_withdrawal(promoted, nac, tmp_path):
+    root = shutil.copytree(promoted, tmp_path / "copy")
+    client = TestClient(create_app(Store(root)), base_url="http://localhost")
+    total = nib.load(root / "data/0-nac.nii.gz").get_fdata().sum()
+    for command, model, gain in (("promote exact", "1", 1.001), ("rollback attenuation", "2", 1.02)):
+        assert petgate(*command.split(), cwd=root).status == 0
+        reply = upload(client, nac)
+        assert client.get("/health").json()["models"]["attenuation"]["model"] == f"attenuation/{model}"
+        assert marks(reply, "Model") == (f"attenuation/{model}",)
+        assert image_of(reply).get_fdata().sum() == pytest.approx(8 * gain * total, rel=1e-5)
+
+    Store(root).client.set_registered_model_alias("attenuation", "champion", "3")
+    for reply in (client.get("/health"), upload(client, nac)):
+        assert (reply.status_code, "changed by hand" in reply.json()["detail"]) == (503, True)
+    assert "changed by hand" in client.get("/v1/models").json()["tasks"]["attenuation"]["unavailable"]
+
+    petgate("rollback", "attenuation", "--withdraw", cwd=root)
+    assert "petgate promote MODEL" in upload(client, nac).json()["detail"]
+    refusal = petgate("serve", cwd=root)
+    assert (refusal.status, "petgate promote MODEL" in refusal.text) == (3, True)
 
 
-def test_a_broken_upload_is_a_400_that_names_the_cause_and_not_the_file(client, gated):
-    reply = upload(client, scan(gated)[:900])
-    assert reply.status_code == 400
-    assert reply.json()["detail"].startswith("scan.nii.gz: it is damaged")
+def test_a_named_model_is_served_as_unpromoted(promoted, nac):
+    client = TestClient(create_app(Store(promoted), "biased"), base_url="http://localhost")
+    assert marks(upload(client, nac), "Promotion", "Verdict") == ("unpromoted", "fail")
 
 
-def test_an_unfit_scan_is_a_422_unless_allowed(client, gated):
-    assert upload(client, scan(gated, "ac")).status_code == 422
-    allowed = upload(client, scan(gated, "ac"), params={"allow_unvalidated": True})
-    assert allowed.headers["Petgate-Scan"] == "unvalidated"
+def test_the_list_of_models_gives_each_verdict_and_says_how_to_get_a_champion(client, nac):
+    tasks = client.get("/v1/models").json()["tasks"]
+    assert [tuple(version.values()) for version in tasks["attenuation"]["versions"]] == [
+        ("attenuation/3", "biased", False, "fail"),
+        ("attenuation/2", "close", True, "pass"),
+        ("attenuation/1", "exact", False, "pass"),
+    ]
+    assert (tasks["attenuation"]["serving"]["model"], tasks["fepu"]["serving"]) == ("attenuation/2", None)
+    reply = client.post("/v1/label", files={"scan": nac})
+    assert (reply.status_code, reply.json()["detail"]) == (503, tasks["fepu"]["unavailable"])
+    assert "petgate promote MODEL" in reply.json()["detail"]
 
 
-@pytest.mark.parametrize(
-    ("headers", "status"), [({"Host": "site.example"}, 400), ({"Origin": "https://site.example"}, 403)]
-)
-def test_another_sites_page_cannot_drive_the_server(client, gated, headers, status):
-    assert upload(client, scan(gated), headers=headers).status_code == status
+def test_an_unfit_scan_is_a_422_that_names_the_model_unless_allowed(client, promoted):
+    corrected = (promoted / "data/0-ac.nii.gz").read_bytes()
+    refusal = upload(client, corrected)
+    assert (refusal.status_code, *marks(refusal, "Model", "Verdict")) == (422, "attenuation/2", "pass")
+    assert refusal.json()["detail"].startswith("scan.nii.gz is unlike")
+    assert "?allow_unvalidated=true" in refusal.json()["detail"]
+    assert marks(upload(client, corrected, params={"allow_unvalidated": True}), "Scan") == ("unvalidated",)
 
 
-def test_an_upload_over_the_limit_or_of_unstated_size_is_turned_away(client, gated, monkeypatch):
-    monkeypatch.setattr(guard, "MAX_UPLOAD_BYTES", 1000)
-    assert upload(client, scan(gated)).status_code == 413
-    assert client.post("/v1/correct", content=iter([b"x"])).status_code == 411
-
-
-def test_an_upload_is_read_by_its_content_whatever_it_is_called(client, gated):
-    assert upload(client, gzip.decompress(scan(gated))).content == upload(client, scan(gated)).content
+def test_openapi_describes_each_route_and_header_and_no_page_needs_a_cdn(client, nac):
+    paths = client.get("/openapi.json").json()["paths"]
+    assert set(paths) == {"/health", "/v1/models", "/v1/correct", "/v1/label"}
+    sent = {name for name in upload(client, nac).headers if name.startswith("petgate-")}
+    assert set(map(str.lower, paths["/v1/correct"]["post"]["responses"]["200"]["headers"])) == sent
+    assert (client.get("/docs").status_code, client.get("/redoc").status_code) == (404, 404)

@@ -26,11 +26,10 @@ def label(
     """Label brain, heart, kidneys and bladder, and measure the uptake that is left."""
     from petgate.imaging.dicom.patient import Supplied
     from petgate.imaging.nifti import require_result_place
-    from petgate.models.fepu.labels import Label
     from petgate.models.fepu.storage import load_model
     from petgate.registry.store import Store
     from petgate.workflows.choice import choose, load
-    from petgate.workflows.label_files import companions, write_labelled
+    from petgate.workflows.label_files import companions, totals_by_label, write_labelled
     from petgate.workflows.labelling import label_scan
     from petgate.workflows.workspace import Workspace
 
@@ -47,10 +46,8 @@ def label(
     summary, findings = write_labelled(done, out)
 
     table = new_table("Label", "Regions", "Volume, mL", "SUVmax")
-    for word in (one.word for one in Label):
-        if found := [finding for finding in findings if finding.label == word]:
-            volume_ml, suvmax = sum(f.volume_ml for f in found), max(f.suvmax for f in found)
-            table.add_row(word, str(len(found)), f"{volume_ml:.1f}", f"{suvmax:.1f}")
+    for total in totals_by_label(findings):
+        table.add_row(total.label.word, str(total.regions), f"{total.volume_ml:.1f}", f"{total.suvmax:.1f}")
     console.print(table)
     sul = f", SUL {summary.threshold_sul:.2f}" if summary.threshold_sul else ""
     console.print(f"Threshold: SUV {summary.threshold_suv:.2f}{sul} ({summary.reference}).")

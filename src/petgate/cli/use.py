@@ -1,5 +1,6 @@
 """`correct`, `serve` and `ui`."""
 
+import errno
 import os
 import socket
 from pathlib import Path
@@ -50,28 +51,55 @@ def correct(
         require_result_place(out, "attenuation")
     store = Store(Workspace.find().root)
     choice = choose(store, "attenuation", model)
-    corrected, objections = correct_scan(load(store, choice, AttenuationModel.load), nac, allow_unvalidated)
+    done = correct_scan(load(store, choice, AttenuationModel.load), nac, allow_unvalidated)
     if as_dicom:
-        write_derived_series(corrected, nac, out)
+        write_derived_series(done.image, nac, out)
     else:
-        write_nifti(corrected, out)
+        write_nifti(done.image, out)
     console.print(f"Wrote {out} with {choice}.", soft_wrap=True)
-    if objections:
-        console.print(f"It is marked unvalidated: {'; '.join(objections)}.")
+    if done.objections:
+        console.print(f"It is marked unvalidated: {'; '.join(done.objections)}.")
 
 
-def serve(port: Port = 8000, model: NamedModel = None, allow_unvalidated: AllowUnvalidated = False) -> None:
-    """Serve the champions over HTTP, to this machine only."""
-    import uvicorn
+def serve(
+    port: Annotated[int, typer.Option(min=1, max=65535)] = 8000,
+    model: NamedModel = None,
+    allow_unvalidated: AllowUnvalidated = False,
+    host: Annotated[
+        str, typer.Option(help="The IP address to listen on. Any but loopback needs PETGATE_TOKEN.")
+    ] = "127.0.0.1",
+    name: Annotated[
+        list[str] | None, typer.Option(help="A host name that clients use; may be repeated. Needs the token.")
+    ] = None,
+    certificate: Annotated[
+        Path | None, typer.Option(help="For HTTPS: a PEM file with the certificate and its private key.")
+    ] = None,
+    queue: Annotated[int, typer.Option(min=1, help="The most scans in hand at once.")] = 8,
+    max_upload_mib: Annotated[
+        int, typer.Option(min=1, help="An upload may unpack to four times this.")
+    ] = 1024,
+) -> None:
+    """Serve the champions over HTTP, with a page to drop a scan on. To this machine only, unless told."""
+    from petgate.serving.guard import TOKEN_VARIABLE, Access
+
+    access = Access("127.0.0.1" if host == "localhost" else host, name or (), os.environ.get(TOKEN_VARIABLE))
 
     from petgate.registry.store import Store
     from petgate.serving.app import create_app
+    from petgate.serving.queue import Limits
+    from petgate.serving.server import server_for
     from petgate.workflows.workspace import Workspace
 
-    app = create_app(Store(Workspace.find().root), model, allow_unvalidated)
-    with _listen(port) as listener:
-        console.print(f"Serving on http://127.0.0.1:{port} (see /health). Ctrl-C stops it.")
-        uvicorn.Server(uvicorn.Config(app, log_level="warning")).run([listener])
+    limits = Limits(upload_bytes=max_upload_mib << 20, scans=queue)
+    app = create_app(Store(Workspace.find().root), model, allow_unvalidated, access, limits)
+    server = server_for(app, certificate)
+    with _listen(port, access.address) as listener:
+        shown = next(iter(access.names), f"[{access.address}]" if ":" in access.address else access.address)
+        needs = f" It asks for the token in {TOKEN_VARIABLE}." if access.token else ""
+        console.print(f"Serving on http{'s' * bool(certificate)}://{shown}:{port} (Ctrl-C stops it).{needs}")
+        if not (access.loopback or certificate):
+            console.print("Without --certificate, scans and the token travel unencrypted.", style="yellow")
+        server.run([listener])
 
 
 def ui(port: Port = 5000) -> None:
@@ -91,8 +119,14 @@ def ui(port: Port = 5000) -> None:
     become_ui(store, port)
 
 
-def _listen(port: int) -> socket.socket:
+def _listen(port: int, address: str = "127.0.0.1") -> socket.socket:
     try:
-        return socket.create_server(("127.0.0.1", port))
+        return socket.create_server(
+            (address, port), family=socket.AF_INET6 if ":" in address else socket.AF_INET
+        )
     except OSError as error:
-        raise BadInput(f"port {port}", "it is in use, or reserved", "Choose another with --port") from error
+        if error.errno in (errno.EADDRINUSE, errno.EACCES):
+            raise BadInput(
+                f"port {port}", "it is in use, or reserved", "Choose another with --port"
+            ) from error
+        raise BadInput(address, "it is not an address of this machine", "Check --host") from error

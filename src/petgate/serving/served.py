@@ -3,10 +3,36 @@
 import threading
 from collections.abc import Callable
 from pathlib import Path
-from typing import Generic
+from typing import Any, Generic
 
+from pydantic import BaseModel, Field
+
+from petgate.errors import BadInput, Refused
+from petgate.registry.history import read_history
 from petgate.registry.store import Store
-from petgate.workflows.choice import Loaded, Model, choose, load
+from petgate.registry.versions import all_versions
+from petgate.workflows.choice import Choice, Loaded, Model, choice_of, choose, load
+
+
+class Standing(BaseModel):
+    model: str = Field(description="TASK/VERSION")
+    recipe: str
+    promoted: bool = Field(description="Whether it is the champion.")
+    verdict: str = Field(description="Its latest: pass, fail, insufficient or none.")
+
+    @classmethod
+    def of(cls, choice: Choice) -> "Standing":
+        version = choice.version
+        return cls(
+            model=version.name, recipe=version.recipe, promoted=choice.promoted, verdict=choice.verdict
+        )
+
+
+class Listing(BaseModel):
+    serving: Standing | None
+    evidence: str | None = Field(description="Whether the scans behind that model were simulated or real.")
+    unavailable: str | None = Field(description="Why no model answers, and what to do about it.")
+    versions: list[Standing] = Field(description="Newest first.")
 
 
 class Served(Generic[Model]):
@@ -19,8 +45,33 @@ class Served(Generic[Model]):
         self._loaded: Loaded[Model] | None = None
 
     def current(self) -> Loaded[Model]:
+        """It never changes once returned, so whoever keeps it is answered wholly by one version."""
         with self._lock:
             choice = choose(self._store, self.task, self._model)
             if self._loaded is None or self._loaded.choice != choice:
                 self._loaded = load(self._store, choice, self._read)
             return self._loaded
+
+    def listing(self) -> Listing:
+        history = read_history(self._store, self.task)
+        versions = [Standing.of(choice_of(history, one)) for one in all_versions(self._store, self.task)]
+        try:
+            loaded = self.current()
+        except (Refused, BadInput) as cause:
+            return Listing(serving=None, evidence=None, unavailable=str(cause), versions=versions)
+        serving = Standing.of(loaded.choice)
+        return Listing(serving=serving, evidence=_evidence(loaded), unavailable=None, versions=versions)
+
+
+def headers_of(loaded: Loaded[Any]) -> dict[str, str]:
+    choice = loaded.choice
+    return {
+        "Petgate-Model": choice.version.name,
+        "Petgate-Verdict": choice.verdict,
+        "Petgate-Promotion": "champion" if choice.promoted else "unpromoted",
+        "Petgate-Evidence": _evidence(loaded),
+    }
+
+
+def _evidence(loaded: Loaded[Any]) -> str:
+    return "simulated" if loaded.domain.simulated else "real"

@@ -13,6 +13,7 @@ from petgate.evaluation.fepu.plots import MAKER, plot_projection
 from petgate.imaging.lean_mass import Formula
 from petgate.imaging.nifti import SUFFIXES, require_nifti_name, write_nifti
 from petgate.models.fepu.findings import Finding, burden, list_findings
+from petgate.models.fepu.labels import Label
 from petgate.workflows.labelling import Labelled, notes_on
 
 FORMAT = 1
@@ -37,6 +38,14 @@ class Summary:
     notes: list[str]
 
 
+@dataclass(frozen=True)
+class Total:
+    label: Label
+    regions: int
+    volume_ml: float
+    suvmax: float
+
+
 def companions(out: Path) -> dict[str, Path]:
     """The files that go beside `out`. The user did not name them, so another tool's are never replaced."""
     require_nifti_name(out)
@@ -57,7 +66,7 @@ def companions(out: Path) -> dict[str, Path]:
 def write_labelled(done: Labelled, out: Path) -> tuple[Summary, list[Finding]]:
     paths = companions(out)
     findings = list_findings(done.labelling, done.pet, done.sul_per_suv)
-    summary = _summarise(done, findings)
+    summary = summarise(done, findings)
     table = pd.DataFrame(map(asdict, findings), columns=[field.name for field in fields(Finding)])
     title = ", ".join(["simulated"] * summary.simulated + list(done.labels.provenance.notes))
     title += f"\nThreshold SUV {summary.threshold_suv:.2f}; tumour volume {summary.tumour_volume_ml:.1f} mL"
@@ -74,7 +83,15 @@ def write_labelled(done: Labelled, out: Path) -> tuple[Summary, list[Finding]]:
     return summary, findings
 
 
-def _summarise(done: Labelled, findings: list[Finding]) -> Summary:
+def totals_by_label(findings: list[Finding]) -> list[Total]:
+    return [
+        Total(label, len(found), sum(one.volume_ml for one in found), max(one.suvmax for one in found))
+        for label in Label
+        if (found := [finding for finding in findings if finding.label == label.word])
+    ]
+
+
+def summarise(done: Labelled, findings: list[Finding]) -> Summary:
     reference, factor = done.labelling.survey.reference, done.sul_per_suv
     volume_ml, tlg = burden(findings)
     return Summary(

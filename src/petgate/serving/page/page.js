@@ -1,0 +1,223 @@
+// The form and the result. Whatever came from a file or from the server is only ever set as text.
+
+import { listModels, Problem, sendScan, useToken } from "./api.js";
+import * as viewer from "./viewer.js";
+
+const TASKS = {
+  attenuation: { route: "v1/correct", verb: "Correct", scan: "Uncorrected PET", made: "corrected" },
+  fepu: { route: "v1/label", verb: "Label", scan: "Corrected FDG PET", made: "labelled" },
+};
+const HEADINGS = {
+  0: "The server cannot be reached",
+  400: "This upload cannot be used",
+  401: "The token is wrong",
+  413: "This upload is too large",
+  422: "The model refuses this scan",
+  503: "The server cannot take this scan now",
+};
+
+const $ = (id) => document.getElementById(id);
+const chosenTask = () => $("upload").elements.task.value;
+let models = null;
+let running = null;
+
+function element(tag, ...children) {
+  const made = document.createElement(tag);
+  made.append(...children);
+  return made;
+}
+
+function showProblem(problem) {
+  const detail = problem.message
+    .replace("?allow_unvalidated=true", "“Accept an unvalidated scan”")
+    .replace("?threshold", "“Threshold”");
+  $("problem").querySelector("h2").textContent = HEADINGS[problem.status] ?? "Something went wrong";
+  $("problem").querySelector("p").textContent = problem.status === 401 ? "Ask whoever runs the server." : detail;
+  $("problem").hidden = false;
+  $("empty").hidden = true;
+}
+
+// No picture stays beside another scan's name or settings.
+function clearOutput() {
+  $("problem").hidden = $("result").hidden = true;
+  $("empty").hidden = false;
+  $("stage").textContent = "";
+  URL.revokeObjectURL($("download").href);
+  viewer.clear();
+}
+
+async function refresh({ first = false, typed = false } = {}) {
+  try {
+    models = await listModels();
+  } catch (problem) {
+    if (problem.status === 401) [$("login").hidden, $("upload").hidden] = [false, true];
+    if (problem.status === 401) $("token").focus();
+    if (problem.status === 401 ? typed : first) showProblem(problem);
+    return;
+  }
+  [$("login").hidden, $("upload").hidden] = [true, false];
+  if (first) $("upload").elements.task.value = Object.keys(TASKS).find((task) => models.tasks[task].serving) ?? "attenuation";
+  showTask();
+}
+
+function showTask() {
+  const task = chosenTask();
+  const { serving, evidence, unavailable } = models.tasks[task];
+  $("model").classList.toggle("unavailable", !serving);
+  $("model").textContent = serving
+    ? `Model: ${serving.model} (${serving.recipe}), ${serving.promoted ? "the champion" : "unpromoted"}. ` +
+      `Latest verdict: ${serving.verdict}. It knows ${evidence} scans.`
+    : unavailable;
+  $("scan-kind").textContent = TASKS[task].scan;
+  $("run").textContent = TASKS[task].verb;
+  $("for-labels").hidden = task !== "fepu";
+  $("threshold").disabled = task !== "fepu";
+  $("no-ct").hidden = !$("ct").files.length;
+}
+
+function setStage(words, share) {
+  $("stage").textContent = words;
+  if (share === undefined) $("progress").removeAttribute("value");
+  else $("progress").value = share;
+}
+
+async function run() {
+  const [task, scan] = [chosenTask(), $("scan").files[0]];
+  const form = new FormData();
+  form.append("scan", scan, "scan"); // its own name may be a patient's, and stays in the browser
+  if (task === "fepu" && $("ct").files.length) form.append("ct", $("ct").files[0], "ct");
+  const megabytes = (bytes) => `${Math.ceil(bytes / 2 ** 20).toLocaleString("en")} MiB`;
+  const size = [...form.values()].reduce((sum, file) => sum + file.size, 0);
+  if (size > models.max_upload_bytes) {
+    throw new Problem(413, `It is ${megabytes(size)}, over the limit of ${megabytes(models.max_upload_bytes)}.`);
+  }
+  const query = new URLSearchParams({ preview: true, allow_unvalidated: $("allow").checked });
+  if (task === "fepu" && $("threshold").value) query.set("threshold", $("threshold").value);
+  setStage("Sending the scan…", 0);
+  const reply = await sendScan(`${TASKS[task].route}?${query}`, form, {
+    signal: running.signal,
+    sending: (share) => (share < 1 ? setStage("Sending the scan…", share) : setStage("Sent. Waiting for the model…")),
+    receiving: (share) => setStage("Fetching the result…", share),
+  });
+  showResult(task, scan.name, reply);
+}
+
+function showResult(task, name, { says, file, view, before, after }) {
+  const notes = JSON.parse(says("Notes"));
+  const unvalidated = task === "fepu" ? notes.find((note) => note.startsWith("It is marked unvalidated")) : null;
+  const objections = unvalidated?.replace(/^.*?: |\.$/g, "") ?? notes.join("; ");
+  const champion = says("Promotion") === "champion";
+  const marks = [
+    [!champion, "Unpromoted.", "This model is not the champion."],
+    [says("Verdict") !== "pass", "Not passed.", `The gate’s latest verdict on this model: ${says("Verdict")}.`],
+    [says("Scan") === "unvalidated", "Unvalidated.", `This scan is unlike those that the model knows: ${objections}.`],
+    [says("Data") === "simulated", "Simulated scan.", "This is not a patient."],
+    [says("Evidence") === "simulated", "Simulated evidence.", "The model has not been validated on patients."],
+  ];
+  $("marks").replaceChildren(...marks.filter(([holds]) => holds).map(([, mark, why]) => element("li", element("b", mark), ` ${why}`)));
+  $("notes").replaceChildren(...(task === "fepu" ? notes : []).filter((note) => note !== unvalidated).map((note) => element("li", note)));
+  $("title").textContent = `${name}, ${TASKS[task].made}`;
+  $("behind").textContent =
+    `By ${says("Model")}, ${champion ? "the champion" : "unpromoted"}; latest verdict: ${says("Verdict")}. ` +
+    `${view.shape.join("×")} voxels of ${view.spacing_mm.map((mm) => Number(mm.toPrecision(3))).join("×")} mm.`;
+  $("download").href = URL.createObjectURL(file);
+  $("download").download = `${name.replace(/\.(nii(\.gz)?|zip)$/i, "")}-${TASKS[task].made}.nii.gz`;
+  $("legend").hidden = task !== "fepu";
+  $("hint").textContent = "Scroll over a picture, or use the arrow keys on the slider. Point at a voxel to read it.";
+  if (task === "fepu") showLabels(view, before, after);
+  else showCorrection(view, before, after);
+  [$("result").hidden, $("empty").hidden] = [false, true];
+  $("title").focus();
+}
+
+function showCorrection(view, before, after) {
+  const images = [["Before: uncorrected", before], ["After: corrected", after]];
+  viewer.show(view, images.map(([title, voxels]) => ({ title, voxels, black: viewer.usualBlack(voxels) })), "coronal");
+  $("hint").prepend(element("b", "Each picture has its own grey scale. "));
+}
+
+function showLabels(view, voxels, labels) {
+  const { threshold_suv, tumour_volume_ml, tumour_tlg, doubtful_regions } = view.summary;
+  const pet = { voxels, black: 2 * threshold_suv };
+  viewer.show(view, [{ ...pet, title: "Before: PET" }, { ...pet, title: "After: labelled", labels }], "projection");
+  const rows = view.totals.map(({ label, regions, volume_ml, suvmax }) => {
+    const { name, rgb } = viewer.LABELS.get(label);
+    const swatch = Object.assign(element("span"), { className: "swatch" });
+    swatch.style.background = `rgb(${rgb})`;
+    const figures = [label, regions, volume_ml.toFixed(1), suvmax.toFixed(1)];
+    return element("tr", element("td", swatch, name), ...figures.map((figure) => element("td", figure)));
+  });
+  $("legend").querySelector("tbody").replaceChildren(...rows);
+  $("tumour").textContent =
+    `Tumour volume (other and bone, less an organ’s spill-over): ${tumour_volume_ml.toFixed(1)} mL; lesion glycolysis: ` +
+    `${tumour_tlg.toFixed(0)} SUV × mL. Ureters, bowel, brown fat and doubtful regions (${doubtful_regions}) count in it.`;
+}
+
+$("upload").addEventListener("submit", async (event) => {
+  event.preventDefault();
+  clearOutput();
+  running = new AbortController();
+  [$("inputs").disabled, $("working").hidden] = [true, false];
+  $("cancel").focus();
+  const start = Date.now();
+  const clock = setInterval(() => ($("elapsed").textContent = `${Math.round((Date.now() - start) / 1000)} s`), 1000);
+  try {
+    await run();
+    setStage(`Done in ${((Date.now() - start) / 1000).toFixed(1)} s.`);
+  } catch (problem) {
+    setStage(running.signal.aborted ? "Cancelled." : "");
+    if (!running.signal.aborted) showProblem(problem);
+  }
+  clearInterval(clock);
+  [$("inputs").disabled, $("working").hidden, $("elapsed").textContent] = [false, true, ""];
+  if ($("result").hidden) $("run").focus();
+  running = null;
+  refresh();
+});
+
+let lastScan = null;
+$("upload").addEventListener("change", ({ target }) => {
+  if (target === $("scan")) {
+    // What was given or accepted for one scan does not hold for the next.
+    if (lastScan) [$("ct").value, $("threshold").value, $("allow").checked] = ["", "", false];
+    lastScan = target.files[0] ?? lastScan;
+  }
+  if (target !== $("allow") || !$("result").hidden) clearOutput();
+  showTask();
+});
+$("no-ct").addEventListener("click", () => give($("ct"), new DataTransfer().files));
+$("cancel").addEventListener("click", () => running.abort());
+$("login").addEventListener("submit", (event) => {
+  event.preventDefault();
+  useToken($("token").value.trim());
+  $("token").value = "";
+  clearOutput();
+  refresh({ first: true, typed: true });
+});
+
+function give(input, files) {
+  input.files = files;
+  input.dispatchEvent(new Event("change", { bubbles: true }));
+  $("run").focus();
+}
+
+// A drop anywhere but on the CT's box is the scan; otherwise the browser would leave the page to open it.
+const zoneOf = (event) => event.target.closest?.("#ct-drop") ?? $("scan-drop");
+const highlight = (zone) => document.querySelectorAll(".drop").forEach((one) => one.classList.toggle("over", one === zone));
+document.addEventListener("dragover", (event) => {
+  event.preventDefault();
+  highlight(zoneOf(event));
+});
+document.addEventListener("dragleave", () => highlight(null));
+document.addEventListener("drop", (event) => {
+  event.preventDefault();
+  highlight(null);
+  const { files, items } = event.dataTransfer;
+  if (running || $("upload").hidden || !files.length) return;
+  if (files.length > 1 || items[0].webkitGetAsEntry()?.isDirectory) {
+    clearOutput();
+    showProblem(new Problem(400, "Drop one file. For DICOM, zip the folder of the series first."));
+  } else give(zoneOf(event).querySelector("input"), files);
+});
+
+refresh({ first: true });
