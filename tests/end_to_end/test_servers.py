@@ -72,6 +72,11 @@ def test_the_page_labels_a_scan_with_its_ct_as_the_command_does(workspace, page)
     read = "c => [...c.getContext('2d').getImageData(0, 0, c.width, c.height).data]"
     rgba = np.reshape(page.locator("#after canvas").evaluate(read), (-1, labels.shape[0], 4))
     np.testing.assert_array_equal(rgba[..., 0] != rgba[..., 2], labels.any(axis=1)[::-1, ::-1].T)
+    sides = ("x", "width"), ("y", "height")
+    cross, picture = (page.locator(f"#after {part}").bounding_box() for part in (".cross", "canvas"))
+    liver = (read_nifti(pet.with_name("organs.nii.gz")).array == 7).any(axis=1)[::-1, ::-1]
+    shares = [(cross[at] + cross[size] / 2 - picture[at]) / picture[size] for at, size in sides]
+    assert liver[tuple(np.multiply(shares, liver.shape).astype(int))]
 
 
 def test_ui_shows_the_workspaces_models(workspace):

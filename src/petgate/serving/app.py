@@ -161,4 +161,9 @@ def _standings(served: list[Served[Any]]) -> dict[str, Standing | None]:
 def _figures(done: Labelled) -> dict[str, Any]:
     findings = list_findings(done.labelling, done.pet, done.sul_per_suv)
     totals = [asdict(total) for total in totals_by_label(findings)]
-    return {"summary": asdict(summarise(done, findings)), "totals": totals}
+    survey = done.labelling.survey
+    spans = [  # on each axis, the first and last voxel from which the threshold was taken
+        (int(voxels.min()) + (crop.start or 0), int(voxels.max()) + (crop.start or 0))
+        for voxels, crop in zip(survey.reference.voxels or (), survey.images.box, strict=False)
+    ]
+    return {"summary": asdict(summarise(done, findings)), "totals": totals, "reference": spans}

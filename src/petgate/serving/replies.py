@@ -58,7 +58,8 @@ def answer(served: Served[Any], job: Job, limits: Limits, preview: bool) -> Resp
 def _preview(result: Result) -> dict[str, bytes]:
     """Both images in the standard axis order, so the page needs no reader and the server keeps nothing."""
     scan = result.scan
-    view = {"shape": scan.array.shape, "spacing_mm": scan.spacing_mm, **result.figures()}
+    view = {"shape": scan.array.shape, "spacing_mm": scan.spacing_mm, "objections": result.objections}
+    view |= result.figures()
     spans = zip(body_box(scan.array, scan.spacing_mm), scan.array.shape, strict=True)
     view["middle"] = [sum(span.indices(size)[:2]) // 2 for span, size in spans]  # of the patient
     # Half precision is within 0.05%, at half the size.

@@ -28,7 +28,9 @@ function element(tag, ...children) {
 }
 
 function showProblem(problem) {
+  // The server was not told the files' names.
   const detail = problem.message
+    .replace(/\b(scan|ct)\.(zip|nii\.gz|nii)\b/, (called, field) => $(field).files[0]?.name ?? called)
     .replace("?allow_unvalidated=true", "“Accept an unvalidated scan”")
     .replace("?threshold", "“Threshold”");
   $("problem").querySelector("h2").textContent = HEADINGS[problem.status] ?? "Something went wrong";
@@ -66,7 +68,7 @@ function showTask() {
   $("model").classList.toggle("unavailable", !serving);
   $("model").textContent = serving
     ? `Model: ${serving.model} (${serving.recipe}), ${serving.promoted ? "the champion" : "unpromoted"}. ` +
-      `Latest verdict: ${serving.verdict}. It knows ${evidence} scans.`
+      `Latest verdict: ${serving.verdict}. Its evidence is from ${evidence} scans.`
     : unavailable;
   $("scan-kind").textContent = TASKS[task].scan;
   $("run").textContent = TASKS[task].verb;
@@ -103,19 +105,19 @@ async function run() {
 }
 
 function showResult(task, name, { says, file, view, before, after }) {
-  const notes = JSON.parse(says("Notes"));
-  const unvalidated = task === "fepu" ? notes.find((note) => note.startsWith("It is marked unvalidated")) : null;
-  const objections = unvalidated?.replace(/^.*?: |\.$/g, "") ?? notes.join("; ");
+  const objections = view.objections.join("; ");
+  const isMarked = (note) => view.objections.some((objection) => note.includes(objection));
+  const notes = JSON.parse(says("Notes")).filter((note) => !isMarked(note));
   const champion = says("Promotion") === "champion";
   const marks = [
     [!champion, "Unpromoted.", "This model is not the champion."],
     [says("Verdict") !== "pass", "Not passed.", `The gate’s latest verdict on this model: ${says("Verdict")}.`],
-    [says("Scan") === "unvalidated", "Unvalidated.", `This scan is unlike those that the model knows: ${objections}.`],
+    [says("Scan") === "unvalidated", "Unvalidated.", `This scan is unlike those behind the model: ${objections}.`],
     [says("Data") === "simulated", "Simulated scan.", "This is not a patient."],
     [says("Evidence") === "simulated", "Simulated evidence.", "The model has not been validated on patients."],
   ];
   $("marks").replaceChildren(...marks.filter(([holds]) => holds).map(([, mark, why]) => element("li", element("b", mark), ` ${why}`)));
-  $("notes").replaceChildren(...(task === "fepu" ? notes : []).filter((note) => note !== unvalidated).map((note) => element("li", note)));
+  $("notes").replaceChildren(...notes.map((note) => element("li", note)));
   $("title").textContent = `${name}, ${TASKS[task].made}`;
   $("behind").textContent =
     `By ${says("Model")}, ${champion ? "the champion" : "unpromoted"}; latest verdict: ${says("Verdict")}. ` +
@@ -133,13 +135,14 @@ function showResult(task, name, { says, file, view, before, after }) {
 function showCorrection(view, before, after) {
   const images = [["Before: uncorrected", before], ["After: corrected", after]];
   viewer.show(view, images.map(([title, voxels]) => ({ title, voxels, black: viewer.usualBlack(voxels) })), "coronal");
-  $("hint").prepend(element("b", "Each picture has its own grey scale. "));
+  $("hint").prepend(element("b", "Each picture has its own grey scale. "), "Uncorrected values are not uptake. ");
 }
 
 function showLabels(view, voxels, labels) {
   const { threshold_suv, tumour_volume_ml, tumour_tlg, doubtful_regions } = view.summary;
   const pet = { voxels, black: 2 * threshold_suv };
   viewer.show(view, [{ ...pet, title: "Before: PET" }, { ...pet, title: "After: labelled", labels }], "projection");
+  if (view.reference.length) $("hint").prepend(element("b", `Check that the cross lies in the ${view.summary.reference}. `));
   const rows = view.totals.map(({ label, regions, volume_ml, suvmax }) => {
     const { name, rgb } = viewer.LABELS.get(label);
     const swatch = Object.assign(element("span"), { className: "swatch" });

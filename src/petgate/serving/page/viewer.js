@@ -66,7 +66,7 @@ function newPanel(id) {
   const [title, readout, canvas, black] = ["b", ".readout", "canvas", "input"].map((s) => figure.querySelector(s));
   const sides = ["left", "right", "top", "bottom"].map((side) => figure.querySelector(`.${side}`));
   black.addEventListener("input", paint);
-  canvas.addEventListener("pointermove", (event) => point(event, canvas));
+  canvas.addEventListener("pointermove", point);
   canvas.addEventListener("pointerleave", () => point(null));
   canvas.addEventListener("wheel", scroll, { passive: false });
   return { title, readout, canvas, black, sides };
@@ -77,12 +77,13 @@ function turn() {
   const plane = (shown.plane = PLANES[name]);
   const { shape, spacing_mm } = shown.view;
   const [width, height] = [shape[plane.across], shape[plane.down]];
+  const aspect = (width * spacing_mm[plane.across]) / (height * spacing_mm[plane.down]);
   slider.disabled = !plane.order;
   slider.max = shape[plane.through] - 1;
   slider.value = shown.slices[plane.through];
   panels.forEach(({ canvas, sides }, index) => {
     Object.assign(canvas, { width, height });
-    canvas.style.setProperty("--aspect", (width * spacing_mm[plane.across]) / (height * spacing_mm[plane.down]));
+    canvas.parentElement.style.setProperty("--aspect", aspect);
     canvas.setAttribute("aria-label", `${shown.images[index].title}, ${name}`);
     sides.forEach((side, place) => (side.textContent = plane.sides[place]));
   });
@@ -101,7 +102,18 @@ function move() {
     labels: labels && flatten(labels, depths, (label) => RANK.get(label)),
   }));
   paint();
+  markReference(depths);
   point(shown.pointer);
+}
+
+// A cross on the liver or aorta that gave the threshold, in each picture that passes through it.
+function markReference([first, last]) {
+  const { view: { shape, reference }, plane: { across, down, through } } = shown;
+  const inView = reference?.length > 0 && reference[through][0] < last && first <= reference[through][1];
+  const place = (axis) => `${100 - (50 * (reference[axis][0] + reference[axis][1] + 1)) / shape[axis]}%`;
+  const cross = document.querySelector("#after .cross");
+  cross.hidden = !inView;
+  if (inView) Object.assign(cross.style, { left: place(across), top: place(down) });
 }
 
 // For each pixel, the value that ranks highest between two depths.
@@ -137,9 +149,10 @@ function paint() {
   });
 }
 
-function point(event, canvas = event?.target) {
+function point(event) {
   if (!shown) return;
   shown.pointer = event;
+  const canvas = event?.target;
   const box = canvas?.getBoundingClientRect();
   const cell = (share, count) => Math.min(Math.max(Math.floor(share * count), 0), count - 1);
   panels.forEach(({ readout }, index) => {
@@ -147,7 +160,7 @@ function point(event, canvas = event?.target) {
     const row = cell((event.clientY - box.top) / box.height, canvas.height);
     const at = row * canvas.width + cell((event.clientX - box.left) / box.width, canvas.width);
     const { suv, labels } = shown.pictures[index];
-    const value = suv[at].toFixed(Math.abs(suv[at]) < 10 ? 2 : 1);
+    const value = suv[at].toFixed(suv[at] < 1 ? 3 : suv[at] < 10 ? 2 : 1);
     readout.textContent = labels ? (LABELS.get(labels[at])?.name ?? "") : `SUV ${value}`;
   });
 }
