@@ -217,15 +217,15 @@ def main() -> None:
     print(f"503 with Retry-After: {len(record.busy)}")
     waits = record.health_s
     print(f"/health: {len(waits)} calls, median {median(waits):.3f} s, slowest {max(waits):.3f} s")
-    quarters = [float(np.median(part)) for part in np.array_split(record.memory_mb, 4)]
-    print(f"Server's memory, median of each quarter: {', '.join(f'{mb:.0f}' for mb in quarters)} MB")
+    eighths = [float(np.median(part)) for part in np.array_split(record.memory_mb, 8)]
+    print(f"Server's memory, median of each eighth: {', '.join(f'{mb:.0f}' for mb in eighths)} MB")
     ratios = []
     for clock in ("wall", "CPU"):
         bare, request = seconds[f"bare {clock}"], seconds[f"request {clock}"]
         ratios.append(median(np.divide(request, bare)))
         print(f"{clock}: bare {median(bare):.3f} s, request {median(request):.3f} s, ratio {ratios[-1]:.2f}")
     print(f"This took {sum(os.times()[:4]):.0f} s of CPU")
-    grew = quarters[-1] > quarters[0] * (1 + MOST_GROWTH)
+    grew = eighths[-1] > eighths[0] * (1 + MOST_GROWTH)
     sys.exit(int(bool(record.wrong or stale or grew or max(ratios) > MOST_COST)))
 
 

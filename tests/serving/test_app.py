@@ -46,7 +46,7 @@ def test_zipped_dicom_gives_what_the_command_makes_of_the_folder(client, promote
 
 
 def test_the_server_follows_promotion_rollback_and_withdrawal(promoted, nac, tmp_path):
-    root = shutil.copytree(promoted, tmp_path / "copy")
+    root = shutil.copytree(promoted, tmp_path / "copy é 100%")
     client = TestClient(create_app(Store(root)), base_url="http://localhost")
     total = nib.load(root / "data/0-nac.nii.gz").get_fdata().sum()
     for command, model, gain in (("promote exact", "1", 1.001), ("rollback attenuation", "2", 1.02)):

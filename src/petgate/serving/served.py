@@ -11,6 +11,7 @@ from petgate.errors import BadInput, Refused
 from petgate.registry.history import read_history
 from petgate.registry.store import Store
 from petgate.registry.versions import all_versions
+from petgate.serving.revision import Revision
 from petgate.workflows.choice import Choice, Loaded, Model, choice_of, choose, load
 
 
@@ -43,13 +44,18 @@ class Served(Generic[Model]):
         self._store, self._model, self._read = store, model, read
         self._lock = threading.Lock()
         self._loaded: Loaded[Model] | None = None
+        self._revision = Revision(store)
+        self._chosen_at: object = None
 
     def current(self) -> Loaded[Model]:
         """It never changes once returned, so whoever keeps it is answered wholly by one version."""
         with self._lock:
-            choice = choose(self._store, self.task, self._model)
-            if self._loaded is None or self._loaded.choice != choice:
-                self._loaded = load(self._store, choice, self._read)
+            revision = self._revision.now()  # before choosing, so that no write in between is missed
+            if self._loaded is None or revision != self._chosen_at:
+                choice = choose(self._store, self.task, self._model)
+                if self._loaded is None or self._loaded.choice != choice:
+                    self._loaded = load(self._store, choice, self._read)
+                self._chosen_at = revision
             return self._loaded
 
     def listing(self) -> Listing:
