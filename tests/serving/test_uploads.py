@@ -48,6 +48,7 @@ BAD = {
     "scan: it is a single DICOM file": lambda nac, zipped: first_in(zipped()),
     "scan.zip: it is damaged": lambda nac, zipped: zipped()[:2000],
     "scan.zip: it holds no DICOM files. Send a .nii.gz": lambda nac, zipped: zip_of({"Müller.nii.gz": nac}),
+    "scan.zip: its folders are nested": lambda nac, zipped: zip_of({"a/" * 1500 + "b": b""}),
     "scan.zip: it holds no PET series": lambda nac, zipped: zipped(dicom_files.write_ct),
     "scan.zip: the weight is missing": lambda nac, zipped: zipped(PatientWeight=None),
     "a file in scan.zip: it is damaged": lambda nac, zipped: zip_of({"Müller/Müller.dcm": b"cut"}),

@@ -59,7 +59,8 @@ class Queue:
             await asyncio.wait((answer, left), return_when=asyncio.FIRST_COMPLETED)
         finally:
             left.cancel()
-        return Response(status_code=CLIENT_LEFT) if turn.cancel() else await answer
+            dropped = turn.cancel()
+        return Response(status_code=CLIENT_LEFT) if dropped else await answer
 
     def _timed(self, job: Callable[[], Response]) -> Response:
         start = time.monotonic()

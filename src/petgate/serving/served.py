@@ -37,7 +37,7 @@ class Listing(BaseModel):
 
 
 class Served(Generic[Model]):
-    """The registry is asked at each request, so a promotion or a rollback takes effect at once."""
+    """The registry is checked at each request, so a promotion or a rollback takes effect at once."""
 
     def __init__(self, store: Store, task: str, model: str | None, read: Callable[[Path], Model]) -> None:
         self.task = task

@@ -16,6 +16,8 @@ from petgate.errors import BadInput, Refused
 from petgate.serving.queue import Limits
 
 _CHUNK_BYTES = 1 << 20
+#: Python makes, walks and deletes folders by recursion.
+_DEEPEST = 50
 _GZIP, _ZIP, _ZIP_ENTRY = b"\x1f\x8b", b"PK", b"PK\x01\x02"
 _SEND = "Send a .nii.gz, a .nii, or a zip of the DICOM series"
 _ALONE = "Zip the right series alone"
@@ -88,6 +90,8 @@ class Uploads(ExitStack):
         # `unpacked` says what is wrong with a zip that cannot be opened.
         with suppress(zipfile.BadZipFile, ValueError, NotImplementedError), zipfile.ZipFile(path) as archive:
             self._require_room(sum(member.file_size for member in archive.infolist()), path)
+            if any(name.count("/") > _DEEPEST for name in archive.namelist()):
+                raise BadInput(path, f"its folders are nested more than {_DEEPEST} deep", _ALONE)
         folder = self.enter_context(unpacked(path, self.folder))
         self._called[folder] = path.name
         return folder
