@@ -97,7 +97,7 @@ def serve(
         # asyncio does not set this for a socket that it is handed, and short replies would wait 40 ms.
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         shown = next(iter(access.names), f"[{access.address}]" if ":" in access.address else access.address)
-        needs = f" It asks for the token in {TOKEN_VARIABLE}." if access.token else ""
+        needs = f"\nIt asks for the token in {TOKEN_VARIABLE}." if access.token else ""
         console.print(f"Serving on http{'s' * bool(certificate)}://{shown}:{port} (Ctrl-C stops it).{needs}")
         if not (access.loopback or certificate):
             console.print("Without --certificate, scans and the token travel unencrypted.", style="yellow")

@@ -24,8 +24,10 @@ function call(method, path, body, { signal, sending, receiving } = {}) {
     if (receiving) request.onprogress = (event) => receiving(event.loaded / event.total);
     signal?.addEventListener("abort", () => request.abort());
     request.onabort = () => reject(signal.reason);
-    request.onerror = () => reject(new Problem(0, "Check that the server is running, and that the file is still there."));
-    request.onload = async () => (request.status === 200 ? resolve(request) : reject(await problemOf(request)));
+    request.onerror = () =>
+      reject(new Problem(0, "Check that the server is running, and that the file is still there."));
+    request.onload = async () =>
+      request.status === 200 ? resolve(request) : reject(await problemOf(request));
     request.send(body);
   });
 }

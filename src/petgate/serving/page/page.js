@@ -34,7 +34,8 @@ function showProblem(problem) {
     .replace("?allow_unvalidated=true", "“Accept an unvalidated scan”")
     .replace("?threshold", "“Threshold”");
   $("problem").querySelector("h2").textContent = HEADINGS[problem.status] ?? "Something went wrong";
-  $("problem").querySelector("p").textContent = problem.status === 401 ? "Ask whoever runs the server." : detail;
+  $("problem").querySelector("p").textContent =
+    problem.status === 401 ? "Ask whoever runs the server." : detail;
   $("problem").hidden = false;
   $("empty").hidden = true;
 }
@@ -58,7 +59,9 @@ async function refresh({ first = false, typed = false } = {}) {
     return;
   }
   [$("login").hidden, $("upload").hidden] = [true, false];
-  if (first) $("upload").elements.task.value = Object.keys(TASKS).find((task) => models.tasks[task].serving) ?? "attenuation";
+  if (first)
+    $("upload").elements.task.value =
+      Object.keys(TASKS).find((task) => models.tasks[task].serving) ?? "attenuation";
   showTask();
 }
 
@@ -91,14 +94,18 @@ async function run() {
   const megabytes = (bytes) => `${Math.ceil(bytes / 2 ** 20).toLocaleString("en")} MiB`;
   const size = [...form.values()].reduce((sum, file) => sum + file.size, 0);
   if (size > models.max_upload_bytes) {
-    throw new Problem(413, `It is ${megabytes(size)}, over the limit of ${megabytes(models.max_upload_bytes)}.`);
+    throw new Problem(
+      413,
+      `It is ${megabytes(size)}, over the limit of ${megabytes(models.max_upload_bytes)}.`,
+    );
   }
   const query = new URLSearchParams({ preview: true, allow_unvalidated: $("allow").checked });
   if (task === "fepu" && $("threshold").value) query.set("threshold", $("threshold").value);
   setStage("Sending the scan…", 0);
   const reply = await sendScan(`${TASKS[task].route}?${query}`, form, {
     signal: running.signal,
-    sending: (share) => (share < 1 ? setStage("Sending the scan…", share) : setStage("Sent. Waiting for the model…")),
+    sending: (share) =>
+      share < 1 ? setStage("Sending the scan…", share) : setStage("Sent. Waiting for the model…"),
     receiving: (share) => setStage("Fetching the result…", share),
   });
   showResult(task, scan.name, reply);
@@ -111,12 +118,26 @@ function showResult(task, name, { says, file, view, before, after }) {
   const champion = says("Promotion") === "champion";
   const marks = [
     [!champion, "Unpromoted.", "This model is not the champion."],
-    [says("Verdict") !== "pass", "Not passed.", `The gate’s latest verdict on this model: ${says("Verdict")}.`],
-    [says("Scan") === "unvalidated", "Unvalidated.", `This scan is unlike those behind the model: ${objections}.`],
+    [
+      says("Verdict") !== "pass",
+      "Not passed.",
+      `The gate’s latest verdict on this model: ${says("Verdict")}.`,
+    ],
+    [
+      says("Scan") === "unvalidated",
+      "Unvalidated.",
+      `This scan is unlike those behind the model: ${objections}.`,
+    ],
     [says("Data") === "simulated", "Simulated scan.", "This is not a patient."],
-    [says("Evidence") === "simulated", "Simulated evidence.", "The model has not been validated on patients."],
+    [
+      says("Evidence") === "simulated",
+      "Simulated evidence.",
+      "The model has not been validated on patients.",
+    ],
   ];
-  $("marks").replaceChildren(...marks.filter(([holds]) => holds).map(([, mark, why]) => element("li", element("b", mark), ` ${why}`)));
+  $("marks").replaceChildren(
+    ...marks.filter(([holds]) => holds).map(([, mark, why]) => element("li", element("b", mark), ` ${why}`)),
+  );
   $("notes").replaceChildren(...notes.map((note) => element("li", note)));
   $("title").textContent = `${name}, ${TASKS[task].made}`;
   $("behind").textContent =
@@ -125,7 +146,8 @@ function showResult(task, name, { says, file, view, before, after }) {
   $("download").href = URL.createObjectURL(file);
   $("download").download = `${name.replace(/\.(nii(\.gz)?|zip)$/i, "")}-${TASKS[task].made}.nii.gz`;
   $("legend").hidden = task !== "fepu";
-  $("hint").textContent = "Scroll over a picture, or use the arrow keys on the slider. Point at a voxel to read it.";
+  $("hint").textContent =
+    "Move through slices with the wheel, or the arrow keys on the slider. Point at a voxel to read it.";
   if (task === "fepu") showLabels(view, before, after);
   else showCorrection(view, before, after);
   [$("result").hidden, $("empty").hidden] = [false, true];
@@ -133,16 +155,34 @@ function showResult(task, name, { says, file, view, before, after }) {
 }
 
 function showCorrection(view, before, after) {
-  const images = [["Before: uncorrected", before], ["After: corrected", after]];
-  viewer.show(view, images.map(([title, voxels]) => ({ title, voxels, black: viewer.usualBlack(voxels) })), "coronal");
-  $("hint").prepend(element("b", "Each picture has its own grey scale. "), "Uncorrected values are not uptake. ");
+  const images = [
+    ["Before: uncorrected", before],
+    ["After: corrected", after],
+  ];
+  viewer.show(
+    view,
+    images.map(([title, voxels]) => ({ title, voxels, black: viewer.usualBlack(voxels) })),
+    "coronal",
+  );
+  $("hint").prepend(
+    element("b", "Each picture has its own grey scale. "),
+    "Uncorrected values are not uptake. ",
+  );
 }
 
 function showLabels(view, voxels, labels) {
   const { threshold_suv, tumour_volume_ml, tumour_tlg, doubtful_regions } = view.summary;
   const pet = { voxels, black: 2 * threshold_suv };
-  viewer.show(view, [{ ...pet, title: "Before: PET" }, { ...pet, title: "After: labelled", labels }], "projection");
-  if (view.reference.length) $("hint").prepend(element("b", `Check that the cross lies in the ${view.summary.reference}. `));
+  viewer.show(
+    view,
+    [
+      { ...pet, title: "Before: PET" },
+      { ...pet, title: "After: labelled", labels },
+    ],
+    "projection",
+  );
+  if (view.reference.length)
+    $("hint").prepend(element("b", `Check that the cross lies in the ${view.summary.reference}. `));
   const rows = view.totals.map(({ label, regions, volume_ml, suvmax }) => {
     const { name, rgb } = viewer.LABELS.get(label);
     const swatch = Object.assign(element("span"), { className: "swatch" });
@@ -150,7 +190,9 @@ function showLabels(view, voxels, labels) {
     const figures = [label, regions, volume_ml.toFixed(1), suvmax.toFixed(1)];
     return element("tr", element("td", swatch, name), ...figures.map((figure) => element("td", figure)));
   });
-  $("legend").querySelector("tbody").replaceChildren(...rows);
+  $("legend")
+    .querySelector("tbody")
+    .replaceChildren(...rows);
   $("tumour").textContent =
     `Tumour volume (other and bone, less an organ’s spill-over): ${tumour_volume_ml.toFixed(1)} mL; lesion glycolysis: ` +
     `${tumour_tlg.toFixed(0)} SUV × mL. Ureters, bowel, brown fat and doubtful regions (${doubtful_regions}) count in it.`;
@@ -163,7 +205,10 @@ $("upload").addEventListener("submit", async (event) => {
   [$("inputs").disabled, $("working").hidden] = [true, false];
   $("cancel").focus();
   const start = Date.now();
-  const clock = setInterval(() => ($("elapsed").textContent = `${Math.round((Date.now() - start) / 1000)} s`), 1000);
+  const clock = setInterval(
+    () => ($("elapsed").textContent = `${Math.round((Date.now() - start) / 1000)} s`),
+    1000,
+  );
   try {
     await run();
     setStage(`Done in ${((Date.now() - start) / 1000).toFixed(1)} s.`);
@@ -206,7 +251,8 @@ function give(input, files) {
 
 // A drop anywhere but on the CT's box is the scan; otherwise the browser would leave the page to open it.
 const zoneOf = (event) => event.target.closest?.("#ct-drop") ?? $("scan-drop");
-const highlight = (zone) => document.querySelectorAll(".drop").forEach((one) => one.classList.toggle("over", one === zone));
+const highlight = (zone) =>
+  document.querySelectorAll(".drop").forEach((one) => one.classList.toggle("over", one === zone));
 document.addEventListener("dragover", (event) => {
   event.preventDefault();
   highlight(zoneOf(event));

@@ -17,7 +17,13 @@ const OPACITY = 0.7;
 const FRONT = { across: 0, down: 2, through: 1, sides: ["R", "L", "Head", "Feet"] };
 const PLANES = {
   coronal: { ...FRONT, order: "back to front" },
-  axial: { across: 0, down: 1, through: 2, sides: ["R", "L", "Anterior", "Posterior"], order: "feet to head" },
+  axial: {
+    across: 0,
+    down: 1,
+    through: 2,
+    sides: ["R", "L", "Anterior", "Posterior"],
+    order: "feet to head",
+  },
   sagittal: { across: 1, down: 2, through: 0, sides: ["A", "P", "Head", "Feet"], order: "left to right" },
   projection: FRONT,
 };
@@ -63,7 +69,9 @@ export function usualBlack(voxels) {
 function newPanel(id) {
   const figure = document.getElementById(id);
   figure.append(document.getElementById("panel").content.cloneNode(true));
-  const [title, readout, canvas, black] = ["b", ".readout", "canvas", "input"].map((s) => figure.querySelector(s));
+  const [title, readout, canvas, black] = ["b", ".readout", "canvas", "input"].map((s) =>
+    figure.querySelector(s),
+  );
   const sides = ["left", "right", "top", "bottom"].map((side) => figure.querySelector(`.${side}`));
   black.addEventListener("input", paint);
   canvas.addEventListener("pointermove", point);
@@ -108,7 +116,10 @@ function move() {
 
 // A cross on the liver or aorta that gave the threshold, in each picture that passes through it.
 function markReference([first, last]) {
-  const { view: { shape, reference }, plane: { across, down, through } } = shown;
+  const {
+    view: { shape, reference },
+    plane: { across, down, through },
+  } = shown;
   const inView = reference?.length > 0 && reference[through][0] < last && first <= reference[through][1];
   const place = (axis) => `${100 - (50 * (reference[axis][0] + reference[axis][1] + 1)) / shape[axis]}%`;
   const cross = document.querySelector("#after .cross");
@@ -118,7 +129,10 @@ function markReference([first, last]) {
 
 // For each pixel, the value that ranks highest between two depths.
 function flatten(voxels, [first, last], rank) {
-  const { view: { shape }, plane: { across, down, through } } = shown;
+  const {
+    view: { shape },
+    plane: { across, down, through },
+  } = shown;
   const strides = [shape[1] * shape[2], shape[2], 1];
   const [width, height] = [shape[across], shape[down]];
   const picture = new Float32Array(width * height);
@@ -137,7 +151,8 @@ function flatten(voxels, [first, last], rank) {
 
 function paint() {
   panels.forEach(({ canvas, black }, index) => {
-    if (!(black.valueAsNumber > 0)) return canvas.getContext("2d").clearRect(0, 0, canvas.width, canvas.height);
+    if (!(black.valueAsNumber > 0))
+      return canvas.getContext("2d").clearRect(0, 0, canvas.width, canvas.height);
     const { suv, labels } = shown.pictures[index];
     const [image, blackSuv] = [new ImageData(canvas.width, canvas.height), black.valueAsNumber];
     suv.forEach((value, at) => {
