@@ -6,7 +6,6 @@ simulation:
 training:
   attenuation:
     patch: [72, 56, 8]
-    overlap: [16, 16, 2]
     batch: 2
     iterations: 600
     learning_rate: 2e-3

@@ -6,8 +6,7 @@ simulation:
 training:
   attenuation:
     patch: [72, 72, 32]
-    # The paper's own overlap, [60, 60, 24], visits each voxel up to 144 times.
-    overlap: [18, 18, 8]
+    # The paper also corrects in patches, with overlap: [60, 60, 24]. That visits each voxel up to 144 times.
     batch: 20
     iterations: 86000
     learning_rate: 2e-4

@@ -6,7 +6,6 @@ simulation:
 training:
   attenuation:
     patch: [40, 32, 8]
-    overlap: [8, 8, 2]
     batch: 2
     iterations: 20
     learning_rate: 5e-3

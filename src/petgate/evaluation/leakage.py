@@ -20,6 +20,7 @@ class Seen(Record):
     salt: str
     patients: tuple[str, ...]
     images: tuple[Sketch, ...]
+    pretraining_patients: tuple[str, ...] = ()  # simulated, so in plain text
 
     @classmethod
     def of(cls, scans: Sequence[Sketched]) -> "Seen":
@@ -28,6 +29,11 @@ class Seen(Record):
         salt = hashing.of_record([image.digest for image in images])[:32]
         patients = {_conceal(identity, salt) for identity in {scan.identity for scan, _ in scans}}
         return cls(salt=salt, patients=tuple(sorted(patients)), images=images)
+
+    def after_pretraining(self, patients: Sequence[str], images: Sequence[Sketch]) -> "Seen":
+        return self.model_copy(
+            update={"pretraining_patients": tuple(patients), "images": (*self.images, *images)}
+        )
 
 
 @dataclass(frozen=True)
@@ -52,6 +58,7 @@ def find_overlap(holdout: Sequence[Sketched], seen: Seen | None) -> Overlap:
         index.add(None, image)
     identities = {scan.identity for scan, _ in holdout}
     known = {identity for identity in identities if _conceal(identity, seen.salt) in seen.patients}
+    known |= identities.intersection(seen.pretraining_patients)
     return Overlap(
         shared_patients=tuple(scan.line for scan, _ in holdout if scan.identity in known),
         shared_images=tuple(scan.line for scan, images in holdout if any(map(index.copies_of, images))),

@@ -37,6 +37,7 @@ class Stream(IntEnum):
     VISIT = 3
     PHYSIOLOGY = 4
     COUNTS = 5
+    VARIETY = 6
 
 
 def generator(patient_seed: tuple[int, ...], stream: Stream, visit: int = 0) -> np.random.Generator:

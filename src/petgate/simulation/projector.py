@@ -31,6 +31,10 @@ class Projector:
         self._blocks = [_joseph(x, y, angles[s::subsets], matrix) * pixel_mm for s in range(subsets)]
         self._transposed = [block.T.tocsr() for block in self._blocks]
 
+    def ordered_blocks(self) -> list[sparse.csr_array]:
+        """Each subset's (line, pixel) matrix, in the order in which OSEM visits them."""
+        return [self._blocks[s] for s in _far_apart(self.subsets)]
+
     def project(self, image: Floats) -> Floats:
         """Line integrals, in the image's unit times mm."""
         if image.ndim != 3 or image.shape[:2] != self.field_of_view.shape:

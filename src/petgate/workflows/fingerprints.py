@@ -1,5 +1,6 @@
 """Hashes of what each stage reads but DVC cannot see, or sees too coarsely."""
 
+from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 
@@ -10,7 +11,7 @@ from petgate.workflows.recipes import NamedRecipe, policy_for, read_recipe
 from petgate.workflows.workspace import Workspace
 
 _READING = ("imaging/**/*.py", "quantify/*.py", "cohort/*.py")
-_MODEL = (*_READING, "models/{task}/*.py", "workflows/tasks/{task}.py")
+_MODEL = (*_READING, "models/{task}/**/*.py", "simulation/projector.py", "workflows/tasks/{task}*.py")
 _CODE = {
     "check": _READING,
     "train": (
@@ -54,14 +55,12 @@ def write_fingerprints(workspace: Workspace) -> None:
 
 def write_split_hashes(workspace: Workspace, cohort: Cohort) -> None:
     """Stages depend on these rather than on `data/`, so that a change to the hold-out retrains nothing."""
-    tasks = {name: read_recipe(workspace, name).task for name in workspace.params().models}
-    by_task = {
-        task: (task.learning_sha256(cohort), task.holdout(cohort).sha256())
-        for task in dict.fromkeys(tasks.values())
-    }
+    learning = cache(lambda task, columns: task.learning_sha256(cohort, columns))
+    holdout = cache(lambda task: task.holdout(cohort).sha256())
     hashes = {}
-    for name, task in tasks.items():
-        hashes[f"{name}.training"], hashes[f"{name}.holdout"] = by_task[task]
+    for recipe in (read_recipe(workspace, name) for name in workspace.params().models):
+        hashes[f"{recipe.name}.training"] = learning(recipe.task, recipe.learning_columns)
+        hashes[f"{recipe.name}.holdout"] = holdout(recipe.task)
     _write(hashes, workspace.results / "splits")
 
 

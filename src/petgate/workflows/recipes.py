@@ -12,7 +12,7 @@ from petgate import atomic
 from petgate.cohort.manifest import Scan
 from petgate.errors import BadInput
 from petgate.evaluation.policy import Policy, read_policy
-from petgate.settings import Record, read_settings, validate
+from petgate.settings import Record, read_settings
 from petgate.simulation.cohort import Simulation
 from petgate.workflows.tasks.task import Task, task_named
 from petgate.workflows.workspace import Workspace
@@ -37,8 +37,12 @@ class NamedRecipe:
     task: Task
     settings: Any
 
+    @property
+    def learning_columns(self) -> tuple[str, ...]:
+        return self.task.learning_columns(self.settings)
+
     def as_params(self) -> dict[str, Any]:
-        return TypeAdapter(self.task.recipe_type).dump_python(self.settings, mode="json")
+        return TypeAdapter(type(self.settings)).dump_python(self.settings, mode="json")
 
 
 def read_profile(workspace: Workspace, name: str | None = None) -> Profile:
@@ -56,7 +60,7 @@ def read_recipe(workspace: Workspace, name: str) -> NamedRecipe:
         raise BadInput(path, f"{twice[0]} is set both at the top and for the profile {profile}", "Keep one")
     task = task_named(file.task)
     defaults = read_profile(workspace).training.get(task.name, {})
-    return NamedRecipe(name, path, task, validate(defaults | general | particular, task.recipe_type, path))
+    return NamedRecipe(name, path, task, task.recipe(defaults, general | particular, path))
 
 
 def drop_untrainable(workspace: Workspace, scans: Sequence[Scan]) -> dict[str, str]:

@@ -16,7 +16,7 @@ def train_recipe(workspace: Workspace, name: str, report: Report) -> None:
     """Write `results/models/<name>`. A killed run goes on from its checkpoint if nothing has changed."""
     params, recipe = workspace.params(), read_recipe(workspace, name)
     task, cohort = recipe.task, read_cohort(workspace.cohort_csv)
-    data_sha256 = task.learning_sha256(cohort)
+    data_sha256 = task.learning_sha256(cohort, recipe.learning_columns)
     key = hashing.of_record([fingerprints.training_sha256(recipe), data_sha256, params.seed])
     checkpoints = workspace.results / "checkpoints" / name
     folder = checkpoints / "files"

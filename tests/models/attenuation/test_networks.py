@@ -8,14 +8,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 
-from petgate.models.attenuation.inference import apply_in_patches
+from petgate.models.attenuation.inference import apply_in_tiles, slabs
 from petgate.models.attenuation.losses import cross_entropy, fidelity
 from petgate.models.attenuation.networks import ResidualGenerator, UNet
 from petgate.models.attenuation.objectives import Objective
 from petgate.models.attenuation.preprocessing import Preprocessing, resize
 from petgate.models.attenuation.recipe import Recipe
 
-RECIPE = Recipe("residual", "cycle", (8, 8, 8), (2, 2, 2), batch=1, iterations=1, learning_rate=1e-3, width=2)
+RECIPE = Recipe("residual", "cycle", (8, 8, 8), batch=1, iterations=1, learning_rate=1e-3, width=2)
 
 
 def count(network, kind):
@@ -71,7 +71,15 @@ def test_each_objective_has_its_generators_and_discriminators(name, counts):
 @given(st.tuples(*[st.integers(1, 21)] * 3), st.tuples(*[st.integers(0, 6)] * 3))
 def test_patches_of_any_overlap_cover_any_shape_without_a_seam(shape, overlap):
     image = torch.rand(shape, generator=torch.Generator().manual_seed(0))
-    torch.testing.assert_close(apply_in_patches(times(3.0), image, (8, 8, 8), overlap), 3 * image)
+    torch.testing.assert_close(apply_in_tiles(times(3.0), image, (8, 8, 8), overlap), 3 * image)
+
+
+@given(st.tuples(*[st.integers(1, 900)] * 3), st.sampled_from([(8, 8, 8), (72, 56, 8), (72, 72, 32)]))
+def test_a_slab_is_as_thick_as_a_patch_and_as_wide_as_the_scan_or_the_memory_budget(shape, patch):
+    (x, y, z), _ = slabs(shape, patch)
+    assert (z, x % 8, y % 8) == (patch[2], 0, 0)
+    assert x * y * z <= 1_500_000
+    assert (x >= shape[0] and y >= shape[1]) or (x + 8) * (y + 8) * z > 1_500_000
 
 
 def test_resizing_keeps_axes_apart_and_values_in_place():
@@ -95,6 +103,6 @@ def test_the_numerics_import_on_a_bare_gpu_node():
     ]
     code = (
         f"import sys; sys.modules.update(dict.fromkeys({absent}));"
-        "import petgate.models.attenuation.training, petgate.simulation.projector"
+        "import petgate.models.attenuation.training, petgate.models.attenuation.physics.pretraining"
     )
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

@@ -6,14 +6,15 @@ import pytest
 import torch
 
 from petgate.errors import BadInput
+from petgate.models.attenuation.loop import Diverged
 from petgate.models.attenuation.model import AttenuationModel
 from petgate.models.attenuation.patches import Pair
 from petgate.models.attenuation.recipe import Recipe
-from petgate.models.attenuation.training import Diverged, train
+from petgate.models.attenuation.training import train
 
 PAIRS = [Pair(study.nac.array, study.ac.array, study.ac.spacing_mm) for study in phantoms.holdout(3)]
 BASE = Recipe(
-    "unet", "supervised", (32, 24, 8), (0, 0, 2), 2, 6, 1e-2, 4, "cosine", 0.5, 0.002, checkpoint_every=2
+    "unet", "supervised", (32, 24, 8), 2, 6, 1e-2, 4, None, "cosine", 0.5, 0.002, checkpoint_every=2
 )
 RECIPES = {
     "unet": BASE,
@@ -69,6 +70,26 @@ def test_a_saved_model_gives_the_same_voxels(tmp_path):
     model, _ = trained(BASE, tmp_path / "checkpoint")
     model.save(tmp_path)
     np.testing.assert_array_equal(corrected(AttenuationModel.load(tmp_path)), corrected(model))
+
+
+def test_slabs_are_as_accurate_as_the_papers_dense_patches(tmp_path):
+    model, _ = trained(
+        replace(RECIPES["cyclegan"], iterations=40, checkpoint_every=40), tmp_path / "checkpoint"
+    )
+    dense = replace(model, recipe=replace(model.recipe, overlap=(26, 20, 6)))
+    in_slabs, in_patches = (np.abs(corrected(tiled) - PAIRS[2].ac).mean() for tiled in (model, dense))
+    assert model.recipe.overlap is None
+    assert in_slabs < 1.02 * in_patches
+
+
+def test_a_network_that_relies_on_a_patchs_sides_is_kept_in_patches(tmp_path, monkeypatch):
+    class ByWidth(torch.nn.Conv3d):
+        def forward(self, image):
+            return image + 0 * super().forward(image) + (image.shape[2] - 8)
+
+    monkeypatch.setattr("petgate.models.attenuation.training.build_generator", lambda *_: ByWidth(1, 1, 1))
+    model, _ = trained(replace(BASE, patch=(8, 8, 8)), tmp_path / "checkpoint")
+    assert model.recipe.overlap == (4, 4, 4)
 
 
 def test_a_finer_scan_is_corrected_at_the_models_voxel_size_and_returned_on_its_own_grid(tmp_path):

@@ -10,7 +10,7 @@ from torch import nn
 from torch.optim import Optimizer
 
 from petgate import atomic
-from petgate.models.attenuation.model import portable
+from petgate.models.attenuation.devices import portable
 
 #: One point a checkpoint: `iteration`, and each loss and validation figure by name.
 Curves = list[dict[str, float]]

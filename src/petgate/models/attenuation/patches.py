@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from petgate.models.attenuation.preprocessing import Image, Preprocessing, pad_to
@@ -18,11 +20,13 @@ _SHARE_ON_UPTAKE = 0.5
 
 @dataclass(frozen=True, eq=False)
 class Pair:
-    """One scan in SUV, axes (x, y, z)."""
+    """One scan in SUV, axes (x, y, z). Only `physics` learns from the CT and the lesions' map."""
 
     nac: Image
     ac: Image
     spacing_mm: Spacing
+    ct_hu: Image | None = None
+    lesions: NDArray[Any] | None = None
 
     def without_air(self) -> "Pair":
         box = body_box(self.nac, self.spacing_mm)

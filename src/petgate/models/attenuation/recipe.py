@@ -1,4 +1,4 @@
-"""Everything that decides how a network is built, trained and applied."""
+"""Everything that decides how a network of patches is built, trained and applied."""
 
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
@@ -14,12 +14,12 @@ class Recipe:
 
     network: str  # a built-in name, or a Python file beside the recipe
     objective: Literal["supervised", "adversarial", "cycle"]
-    patch: tuple[int, int, int]  # voxels, in training and in inference
-    overlap: tuple[int, int, int]  # voxels that neighbouring patches share in inference
+    patch: tuple[int, int, int]  # voxels
     batch: int
     iterations: int
     learning_rate: float
     width: int  # channels of the first layer
+    overlap: tuple[int, int, int] | None = None  # if given, inference is in patches that share these voxels
     schedule: Literal["constant", "cosine"] = "constant"
     dropout: float = 0.0
     adversarial_weight: float = 1.0
@@ -29,13 +29,13 @@ class Recipe:
 
     def __post_init__(self) -> None:
         if self.network not in BUILT_IN_NETWORKS and not self.has_own_network:
-            raise ValueError(f"network must be {', '.join(BUILT_IN_NETWORKS)} or a .py file")
+            raise ValueError(f"network must be {', '.join(BUILT_IN_NETWORKS)}, physics or a .py file")
         for name in ("batch", "iterations", "learning_rate", "width", "checkpoint_every"):
             if getattr(self, name) <= 0:
                 raise ValueError(f"{name} must be above 0")
         if any(size <= 0 or size % PATCH_MULTIPLE for size in self.patch):
             raise ValueError(f"each side of patch must be a multiple of {PATCH_MULTIPLE}")
-        if any(not 0 <= shared < size for shared, size in zip(self.overlap, self.patch, strict=True)):
+        if self.overlap and any(not 0 <= n < side for n, side in zip(self.overlap, self.patch, strict=True)):
             raise ValueError("overlap must be from 0 to less than patch")
         for name in ("dropout", "paired_only_share"):
             if not 0 <= getattr(self, name) < 1:

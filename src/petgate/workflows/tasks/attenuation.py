@@ -2,13 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
 from petgate.cohort.manifest import Cohort, Scan
-from petgate.cohort.sketch import sketch
-from petgate.cohort.study import Study, on_grid, read_suv
-from petgate.errors import BadInput
+from petgate.cohort.study import Study
 from petgate.evaluation.attenuation import harness
 from petgate.evaluation.attenuation.challenge import where_worse
 from petgate.evaluation.attenuation.limits import Rules
@@ -16,25 +15,31 @@ from petgate.evaluation.attenuation.report import comparison_table, verdict_tabl
 from petgate.evaluation.attenuation.scoring import Image
 from petgate.evaluation.attenuation.selftest import run_selftest
 from petgate.evaluation.attenuation.verdict import AttenuationVerdict
-from petgate.evaluation.fitness import Domain, Traits
 from petgate.evaluation.holdout import Holdout
-from petgate.evaluation.leakage import Seen
 from petgate.evaluation.output import Evaluation
 from petgate.evaluation.policy import Policy
 from petgate.evaluation.report import TextTable
 from petgate.evaluation.verdict import Decision
+from petgate.models.attenuation.physics.recipe import PhysicsRecipe
 from petgate.models.attenuation.recipe import Recipe
+from petgate.settings import validate
 from petgate.workflows.tasks.task import Report, StoredModel, Task, Trained, TrainingJob
 
 
 class Attenuation(Task):
     name = "attenuation"
-    recipe_type = Recipe
     rules_type = Rules
     verdict_type = AttenuationVerdict
     needs_any = ("nac",)
-    learning_columns = ("nac", "ac", "tracer")
     libraries = ("torch",)
+
+    def recipe(self, defaults: dict[str, Any], own: dict[str, Any], file: Path) -> Recipe | PhysicsRecipe:
+        if own.get("network") == "physics":  # a profile's settings are for networks of patches
+            return validate(own, PhysicsRecipe, file)
+        return validate(defaults | own, Recipe, file)
+
+    def learning_columns(self, recipe: Recipe | PhysicsRecipe) -> tuple[str, ...]:
+        return "nac", "ac", "tracer", *(("ct", "lesions") if isinstance(recipe, PhysicsRecipe) else ())
 
     def lacking(self, scans: Sequence[Scan]) -> str | None:
         return None if any(scan.nac for scan in scans) else "a NAC"
@@ -43,40 +48,15 @@ class Attenuation(Task):
         """No model runs, so rows without a NAC count too."""
         return Holdout.of(cohort)
 
-    def recipe_inputs(self, recipe: Recipe, recipe_file: Path) -> list[Path]:
+    def recipe_inputs(self, recipe: Recipe | PhysicsRecipe, recipe_file: Path) -> list[Path]:
+        if isinstance(recipe, PhysicsRecipe):
+            return [weights] if (weights := recipe.weights(recipe_file.parent)) else []
         return [recipe_file.parent / recipe.network] if recipe.has_own_network else []
 
     def train(self, job: TrainingJob) -> Trained:
-        from petgate.evaluation.attenuation.plots import plot_curves
-        from petgate.models.attenuation.patches import Pair
-        from petgate.models.attenuation.training import Diverged, train
+        from petgate.workflows.tasks.attenuation_training import train_attenuation
 
-        pairs: dict[str | None, list[Pair]] = {"train": [], "validation": []}
-        sketched, traits = [], []
-        for scan in job.scans:
-            assert scan.nac
-            ac = read_suv(scan, "ac")
-            nac = on_grid(read_suv(scan, "nac"), ac, scan.nac)
-            pairs[scan.split].append(Pair(nac.array, ac.array, ac.spacing_mm).without_air())
-            sketched.append((scan, [sketch(nac.array), sketch(ac.array)]))
-            traits.append(Traits.of(nac))
-        network = next(iter(self.recipe_inputs(job.recipe, job.recipe_file)), None)
-        try:
-            model, curves = train(
-                job.recipe, pairs["train"], pairs["validation"], job.seed, job.checkpoint, network, job.report
-            )
-        except Diverged as error:
-            raise BadInput(job.recipe_file, str(error), "Lower its learning_rate") from error
-        except (RuntimeError, ValueError, TypeError, LookupError, AttributeError) as error:
-            if network is None:
-                raise
-            raise BadInput(
-                network, f"training it raised {error!r}", "Make it work for any batch size"
-            ) from error
-        model.save(job.folder, network)
-        domain = Domain.spanning(traits, corrected=False)
-        plot_curves(curves, job.name, domain.simulated, job.plot)
-        return Trained(domain, Seen.of(sketched), curves)
+        return train_attenuation(job, next(iter(self.recipe_inputs(job.recipe, job.recipe_file)), None))
 
     def package(self, model_folder: Path, out: Path) -> None:
         from petgate.registry.pyfunc_attenuation import package

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -24,6 +25,7 @@ from petgate.evaluation.verdict import Decision
 from petgate.imaging.labels import Organ
 from petgate.imaging.read import read_labels
 from petgate.models.fepu.recipe import Recipe
+from petgate.settings import validate
 from petgate.workflows.tasks.task import Report, StoredModel, Task, Trained, TrainingJob
 
 _LABELLED_ORGANS = (Organ.BRAIN, Organ.HEART, Organ.KIDNEY_LEFT, Organ.KIDNEY_RIGHT, Organ.BLADDER)
@@ -31,12 +33,16 @@ _LABELLED_ORGANS = (Organ.BRAIN, Organ.HEART, Organ.KIDNEY_LEFT, Organ.KIDNEY_RI
 
 class Fepu(Task):
     name = "fepu"
-    recipe_type = Recipe
     rules_type = Rules
     verdict_type = FepuVerdict
     needs_any = ("regions", "organs")
-    learning_columns = ("ac", "ct", "organs", "lesions", "regions", "tracer")
     libraries = ("scikit-learn", "scikit-image")
+
+    def recipe(self, defaults: dict[str, Any], own: dict[str, Any], file: Path) -> Recipe:
+        return validate(defaults | own, Recipe, file)
+
+    def learning_columns(self, recipe: Recipe) -> tuple[str, ...]:
+        return "ac", "ct", "organs", "lesions", "regions", "tracer"
 
     def lacking(self, scans: Sequence[Scan]) -> str | None:
         has_liver, has_truth = False, any(scan.regions for scan in scans)

@@ -30,7 +30,7 @@ Report = Callable[[int, int], None]  # done, total
 @dataclass(frozen=True)
 class TrainingJob:
     name: str
-    recipe: Any  # of the task's `recipe_type`
+    recipe: Any  # as the task's `recipe` gave it
     recipe_file: Path
     scans: Sequence[Scan]  # training and validation
     seed: int
@@ -59,14 +59,20 @@ class StoredModel:
 
 class Task(ABC):
     name: ClassVar[str]
-    recipe_type: ClassVar[type]
     rules_type: ClassVar[type[Record]]
     verdict_type: ClassVar[type[Verdict]]
     #: A row of the cohort is this task's if it fills one of these columns.
     needs_any: ClassVar[tuple[str, ...]]
-    #: The cells and libraries that training depends on.
-    learning_columns: ClassVar[tuple[str, ...]]
+    #: Those that training depends on.
     libraries: ClassVar[tuple[str, ...]]
+
+    @abstractmethod
+    def recipe(self, defaults: dict[str, Any], own: dict[str, Any], file: Path) -> Any:
+        """A checked record, from the profile's settings and the recipe's own."""
+
+    @abstractmethod
+    def learning_columns(self, recipe: Any) -> tuple[str, ...]:
+        """The cells that training depends on."""
 
     @abstractmethod
     def lacking(self, scans: Sequence[Scan]) -> str | None:
@@ -83,8 +89,8 @@ class Task(ABC):
         cohort.require(scans, "ac")
         return tuple(scans)
 
-    def learning_sha256(self, cohort: Cohort) -> str:
-        return content_sha256(self.learning_scans(cohort), ("patient", "split", *self.learning_columns))
+    def learning_sha256(self, cohort: Cohort, columns: Sequence[str]) -> str:
+        return content_sha256(self.learning_scans(cohort), ("patient", "split", *columns))
 
     def holdout(self, cohort: Cohort, split: str = "holdout") -> Holdout:
         return Holdout.of(cohort, split, self.needs_any)

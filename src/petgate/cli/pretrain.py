@@ -1,0 +1,30 @@
+"""`pretrain`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from petgate.cli.console import console, tracker
+
+
+def pretrain(
+    out: Annotated[Path, typer.Argument(help="A .safetensors file, for a recipe's `pretrained`.")],
+    patients: Annotated[int, typer.Option(min=2, max=5000, help="Each takes about 20 MB of memory.")] = 400,
+    anatomy_iterations: Annotated[int, typer.Option(min=1, help="Of the first network.")] = 10_000,
+    iterations: Annotated[int, typer.Option(min=1, help="Of the second.")] = 4_000,
+) -> None:
+    """Pretrain `physics` on simulated patients and scanners. The defaults made the shipped weights."""
+    from petgate.workflows.pretraining import write_pretrained
+
+    with tracker("Simulating and training") as report:
+        total = patients + anatomy_iterations + iterations
+        write_pretrained(
+            out,
+            patients,
+            anatomy_iterations,
+            iterations,
+            simulating=lambda done, _: report(done, total),
+            training=lambda done, _: report(patients + done, total),
+        )
+    console.print(f"Wrote {out}.")

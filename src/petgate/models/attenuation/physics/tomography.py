@@ -1,0 +1,105 @@
+"""Projection and OSEM in torch, on the working grid. Images are (pixel, z) and sinograms (line, z)."""
+
+from functools import cache
+from typing import Any
+
+import torch
+from scipy import sparse
+from torch import Tensor
+
+from petgate.models.attenuation.physics.grid import MATRIX
+from petgate.simulation.projector import Projector
+
+VIEWS, _SUBSETS, _ITERATIONS = 96, 16, 2
+#: Keeps 0 / 0 at 0, and keeps empty pixels out of the subnormal floats, on which CPUs crawl.
+_TINY = 1e-9
+
+
+class _Sparse:
+    """A sparse matrix as weighted bags of rows, which a CPU sums three times as fast as it multiplies CSR."""
+
+    def __init__(self, matrix: sparse.csr_array, device: torch.device) -> None:
+        self._columns, self._starts, self._weights = (
+            torch.from_numpy(part).to(device) for part in (matrix.indices, matrix.indptr, matrix.data)
+        )
+
+    def __call__(self, dense: Tensor) -> Tensor:
+        return torch.nn.functional.embedding_bag(
+            self._columns,
+            dense.detach().contiguous(),
+            self._starts,
+            mode="sum",
+            per_sample_weights=self._weights,
+            include_last_offset=True,
+        )
+
+
+class _Linear(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, dense: Tensor, matrix: _Sparse, adjoint: _Sparse) -> Tensor:
+        context.adjoint = adjoint
+        return matrix(dense)
+
+    @staticmethod
+    def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, None, None]:
+        return context.adjoint(gradients[0]), None, None
+
+
+class Tomograph:
+    """Lengths are in pixels. A sinogram's lines run subset by subset, and bin by bin within a view."""
+
+    def __init__(self, device: torch.device) -> None:
+        projector = Projector(MATRIX, 1.0, VIEWS, _SUBSETS)
+        blocks = projector.ordered_blocks()
+        whole = sparse.vstack(blocks, "csr")
+        self._seen = torch.from_numpy(projector.field_of_view).flatten().nonzero()[:, 0].to(device)
+        self._forward, self._back = _Sparse(whole, device), _Sparse(whole.T.tocsr(), device)
+        self._subsets = [(_Sparse(block, device), _Sparse(block.T.tocsr(), device)) for block in blocks]
+
+    def pixels(self, image: Tensor) -> Tensor:
+        """From (z, x, y): the pixels of the circle that the scanner sees."""
+        return image.flatten(1).index_select(1, self._seen).T.contiguous()
+
+    def image(self, pixels: Tensor) -> Tensor:
+        empty = pixels.new_zeros(pixels.shape[1], MATRIX * MATRIX)
+        return empty.index_copy(1, self._seen, pixels.T).view(-1, MATRIX, MATRIX)
+
+    def project(self, pixels: Tensor) -> Tensor:
+        return _Linear.apply(pixels, self._forward, self._back)
+
+    def backproject(self, sinogram: Tensor) -> Tensor:
+        return _Linear.apply(sinogram, self._back, self._forward)
+
+    def mean_over_lines(self, sinogram: Tensor) -> Tensor:
+        """For each pixel, of the lines through it."""
+        return self.backproject(sinogram) / self.backproject(torch.ones_like(sinogram[:, :1]))
+
+
+class Osem:
+    """Fits `sinogram = survival * project(image) + background`, to as many sinograms as are given."""
+
+    def __init__(self, tomograph: Tomograph, survival: Tensor) -> None:
+        self._survival = survival
+        self._steps = [
+            (forward, back, weight, 1 / (back(weight) + _TINY))
+            for (forward, back), weight in zip(tomograph._subsets, survival.chunk(_SUBSETS), strict=True)
+        ]
+
+    def __call__(self, sinogram: Tensor, background: Tensor) -> Tensor:
+        measured = (sinogram * self._survival).chunk(_SUBSETS)
+        offsets = (background + _TINY).expand_as(sinogram).chunk(_SUBSETS)
+        level = sinogram.mean() / (self._survival.mean() * MATRIX)
+        pixels = level.expand(len(self._steps[0][3]), sinogram.shape[1]).clone()
+        for _ in range(_ITERATIONS):
+            for (forward, back, weight, normaliser), counts, offset in zip(
+                self._steps, measured, offsets, strict=True
+            ):
+                update = back(counts / torch.addcmul(offset, weight, forward(pixels)))
+                pixels.mul_(update.mul_(normaliser)).add_(_TINY)
+        return pixels
+
+
+@cache
+def tomograph_on(device: torch.device) -> Tomograph:
+    with torch.inference_mode(False):
+        return Tomograph(device)
