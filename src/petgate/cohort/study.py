@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -105,6 +106,10 @@ def read_organs(scan: Scan, ac: Volume) -> NDArray[np.uint16]:
     else:
         assert scan.ct
         source, organs = scan.ct, organs_from_ct(resample(read_ct(scan.ct), ac, outside=AIR_HU))
+    return require_organs(organs, source)
+
+
+def require_organs(organs: NDArray[Any], source: Path) -> NDArray[np.uint16]:
     if not organs.any():
         raise BadInput(source, "it shows no body within the PET's field of view", "Give the one of this exam")
     if organs.max() > max(Organ):
@@ -116,13 +121,14 @@ def read_organs(scan: Scan, ac: Volume) -> NDArray[np.uint16]:
 def read_lesions(scan: Scan, ac: Volume, binary: bool = False) -> NDArray[np.uint16]:
     if scan.lesions is None:
         return np.zeros(ac.array.shape, np.uint16)
-    lesions = on_grid(read_labels(scan.lesions), ac, scan.lesions).array
+    return numbered_lesions(on_grid(read_labels(scan.lesions), ac, scan.lesions).array, binary, scan.lesions)
+
+
+def numbered_lesions(lesions: NDArray[Any], binary: bool, source: Path) -> NDArray[np.uint16]:
     if binary:
         lesions = connected_parts(lesions)
     if np.unique(lesions[lesions > 0]).size > MAX_LESIONS:
-        raise BadInput(
-            scan.lesions, f"it holds over {MAX_LESIONS} lesions", "Remove the specks from the mask"
-        )
+        raise BadInput(source, f"it holds over {MAX_LESIONS} lesions", "Remove the specks from the mask")
     return np.ascontiguousarray(lesions, np.uint16)
 
 

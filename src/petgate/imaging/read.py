@@ -41,7 +41,10 @@ def read_ct(path: Path) -> Volume:
 
 def read_labels(path: Path) -> Volume:
     """A NIfTI label map as uint16, also where it was stored as floats."""
-    volume = read_nifti(path)
+    return as_labels(read_nifti(path), path)
+
+
+def as_labels(volume: Volume, path: Path) -> Volume:
     labels = volume.array
     if labels.dtype.kind == "f":
         labels = np.rint(labels)

@@ -29,6 +29,7 @@ _PATH_COLUMNS = (
 class Store:
     def __init__(self, root: Path) -> None:
         logging.getLogger("mlflow").setLevel(logging.ERROR)
+        self.root = root
         shared = os.environ.get("MLFLOW_TRACKING_URI")
         database = root / "mlflow.db"
         self.uri = shared or f"sqlite:///{quote(database.as_posix(), safe='/:')}"

@@ -47,18 +47,22 @@ class Workspace:
     root: Path
 
     @classmethod
-    def here(cls) -> "Workspace | None":
-        for root in (Path.cwd(), *Path.cwd().parents):
+    def here(cls, start: Path = Path()) -> "Workspace | None":
+        for root in (start.resolve(), *start.resolve().parents):
             if all((root / part).exists() for part in _TEMPLATE_PARTS):
                 return cls(root)
         return None
 
     @classmethod
-    def find(cls) -> "Workspace":
-        workspace = cls.here()
+    def find(cls, start: Path = Path()) -> "Workspace":
+        if not start.is_dir():
+            raise BadInput(start, "no such folder", "Name a workspace")
+        workspace = cls.here(start)
         if workspace is None:
             raise BadInput(
-                Path.cwd(), "this folder is in no workspace", "Change to one, or make one: petgate init DIR"
+                start.resolve(),
+                "this folder is in no workspace",
+                "Change to one, or make one: petgate init DIR",
             )
         return workspace
 
