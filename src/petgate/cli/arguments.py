@@ -11,4 +11,13 @@ PolicyOption = Annotated[
     str | None,
     typer.Option(help="A policy's name or file. Otherwise the one in params.yaml."),
 ]
+WORKERS_VARIABLE = "PETGATE_WORKERS"
+WorkersOption = Annotated[
+    str | None,
+    typer.Option(
+        envvar=WORKERS_VARIABLE,
+        metavar="WHERE",
+        help="Run on Dask: a number of processes here, a scheduler's tcp://HOST:PORT, or SLURM's FILE.yaml.",
+    ),
+]
 Reason = Annotated[str, typer.Option(help="Why, for the history. Do not name a patient.")]

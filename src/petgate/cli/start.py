@@ -3,11 +3,13 @@
 import os
 import shlex
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from petgate.cli.arguments import WORKERS_VARIABLE, WorkersOption
 from petgate.cli.console import console, tracker
 from petgate.errors import Refused
 
@@ -30,9 +32,12 @@ def simulate(
     profile: Annotated[str | None, typer.Option(help=f"{_PROFILE_HELP} Otherwise as in params.yaml.")] = None,
     seed: Annotated[int | None, typer.Option(min=0, help="Otherwise as in params.yaml.")] = None,
     out: Annotated[Path | None, typer.Option(help="Otherwise the workspace's data/.")] = None,
+    workers: WorkersOption = None,
 ) -> None:
     """Simulate a cohort. Files that it did not write are never overwritten."""
     from petgate.simulation.cohort import simulate_cohort
+    from petgate.workers import threads
+    from petgate.workflows.cluster import open_workers
     from petgate.workflows.recipes import read_profile
     from petgate.workflows.workspace import Workspace
 
@@ -43,8 +48,11 @@ def simulate(
     versioned = workspace if workspace and out.resolve() == workspace.data.resolve() else None
     if versioned:
         versioned.require_data_pulled()
+    seed = settings.params().seed if seed is None else seed
     with tracker("Simulating scans") as report:
-        count = simulate_cohort(simulation, settings.params().seed if seed is None else seed, out, report)
+        count = simulate_cohort(
+            simulation, seed, out, report, partial(open_workers, workers, out, default=threads)
+        )
     if versioned:
         versioned.version_data(simulated=True)
     console.print(f"Wrote {count} simulated scans and their cohort.csv to {out}.")
@@ -56,7 +64,7 @@ def demo() -> None:
 
     workspace = Workspace.find()
     if not workspace.cohort_csv.exists():
-        simulate()
+        simulate(workers=os.environ.get(WORKERS_VARIABLE))
     elif not (workspace.root / "data.dvc").exists():
         workspace.version_data()
     workspace.run("dvc", "repro", capture=False)

@@ -1,9 +1,9 @@
 """A simulated cohort on disk: NIfTI files and `cohort.csv`."""
 
 import json
-import os
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
@@ -20,10 +20,9 @@ from petgate.settings import Record
 from petgate.simulation.exam import simulate_exam
 from petgate.simulation.phantom import SMALLEST_FIELD_OF_VIEW_MM
 from petgate.simulation.scanner import Scanner
+from petgate.workers import Workers, threads
 
 FORMAT = 1
-#: Each holds an exam in memory, which is gigabytes on the paper's grid.
-_MOST_THREADS = 4
 
 
 class Simulation(Record):
@@ -42,7 +41,11 @@ class Simulation(Record):
 
 
 def simulate_cohort(
-    settings: Simulation, seed: int, out: Path, report: Callable[[int, int], None] = lambda done, total: None
+    settings: Simulation,
+    seed: int,
+    out: Path,
+    report: Callable[[int, int], None] = lambda done, total: None,
+    open_workers: Callable[[], AbstractContextManager[Workers]] = threads,
 ) -> int:
     """Write the cohort whole or not at all, and return its number of scans."""
     out = out.resolve()
@@ -54,14 +57,12 @@ def simulate_cohort(
         for visit in range(1, (settings.holdout_visits if split == "holdout" else 1) + 1)
     ]
     with atomic.staged_folder(out) as folder:
-        pool = ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS))
         scans = []
-        try:
-            for scan in pool.map(lambda exam: _write_exam(folder, settings.scanner, seed, *exam), exams):
+        # They must have stopped writing before a failed run's folder is cleared away.
+        with open_workers() as workers:
+            for scan in workers.map(partial(_write_exam, folder, settings.scanner, seed), exams):
                 scans.append(scan)
                 report(len(scans), len(exams))
-        finally:
-            pool.shutdown(cancel_futures=True)
         write_cohort(folder / "cohort.csv", scans)
         receipt = {"format": FORMAT, "seed": seed, "files": hashing.of_files(folder)}
         (folder / RECEIPT).write_text(json.dumps(receipt, indent=1) + "\n")
@@ -69,7 +70,8 @@ def simulate_cohort(
     return len(scans)
 
 
-def _write_exam(folder: Path, scanner: Scanner, seed: int, split: str, number: int, visit: int) -> Scan:
+def _write_exam(folder: Path, scanner: Scanner, seed: int, which: tuple[str, int, int]) -> Scan:
+    split, number, visit = which
     # A patient depends on the seed, split and number alone, so enlarging one split changes no other.
     exam = simulate_exam((seed, SPLITS.index(split), number), visit, scanner)
     patient = f"sim{seed}-{split[0]}{number:02}"

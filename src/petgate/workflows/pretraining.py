@@ -1,8 +1,6 @@
 """Making the weights that `physics` starts from."""
 
-import os
 import shutil
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from petgate import hashing
@@ -11,10 +9,8 @@ from petgate.models.attenuation.loop import Report
 from petgate.models.attenuation.physics.pretrained import Population, save_pretrained
 from petgate.models.attenuation.physics.pretraining import pretrain, pretraining_case
 from petgate.simulation.variety import pretraining_id
+from petgate.workers import threads
 from petgate.workflows import fingerprints
-
-#: Each holds an exam in memory, which is over a gigabyte on the finest grids.
-_MOST_THREADS = 4
 
 
 def write_pretrained(
@@ -28,14 +24,11 @@ def write_pretrained(
         [fingerprints.code_sha256("train", "attenuation"), patients, anatomy_iterations, iterations]
     )
     numbers, cases, images = range(1, patients + 1), [], []
-    pool = ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS))
-    try:
-        for case, sketches in pool.map(pretraining_case, numbers):
+    with threads() as workers:
+        for case, sketches in workers.map(pretraining_case, numbers):
             cases.append(case)
             images += sketches
             simulating(len(cases), patients)
-    finally:
-        pool.shutdown(cancel_futures=True)
     checkpoint = checkpoints / f"{key[:16]}.safetensors"
     networks, curves = pretrain(cases, anatomy_iterations, iterations, checkpoint, training)
     save_pretrained(networks, Population([pretraining_id(n) for n in numbers], images), curves, out)

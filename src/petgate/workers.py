@@ -1,0 +1,48 @@
+"""Who does the independent pieces of a job: this process, unless `workflows.cluster` supplies others."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+#: Each holds an exam in memory, which is gigabytes on the paper's grid.
+_MOST_THREADS = 4
+
+
+class Workers:
+    """This process, one piece after another."""
+
+    def map(self, function: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
+        """The results, in order. For other processes, `function` is a module's own or a `partial` of one."""
+        return map(function, items)
+
+    def share(self, folder: Path) -> Path:
+        """Where the workers can read this folder, which only this machine may see."""
+        return folder
+
+
+IN_PROCESS = Workers()
+
+
+@dataclass(frozen=True)
+class _Threads(Workers):
+    pool: ThreadPoolExecutor
+
+    def map(self, function: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
+        return self.pool.map(function, items)
+
+
+@contextmanager
+def threads() -> Iterator[Workers]:
+    """For simulation. Not for training: threads share torch's one generator."""
+    pool = ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS))
+    try:
+        yield _Threads(pool)
+    finally:
+        pool.shutdown(cancel_futures=True)
