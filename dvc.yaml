@@ -67,6 +67,8 @@ stages:
     params:
       - models
     outs:
+      - results/comparison/comparison.html: {cache: false}
       - results/comparison/comparison.csv: {cache: false}
+      - results/comparison/paired_tests.csv: {cache: false}
     plots:
       - results/comparison/comparison.png: {cache: false}

@@ -75,6 +75,10 @@ def evaluate(
     out: Annotated[Path | None, typer.Option(help="Otherwise results/evaluations/MODEL.")] = None,
     policy: PolicyOption = None,
     split: Annotated[Literal["holdout", "validation"], typer.Option(help="Tune on validation.")] = "holdout",
+    figures: Annotated[bool, typer.Option(help="Draw the report's figures, which takes seconds.")] = True,
+    anonymous: Annotated[
+        bool, typer.Option("--anonymous", help="Number the patients, and show no real scan.")
+    ] = False,
 ) -> None:
     """Score a registered model, or any tool's predictions, and give the gate's verdict.
 
@@ -114,7 +118,8 @@ def evaluate(
             rules = policy_for(task, Workspace.find(), policy)
             evaluation = evaluate_version(store, version, task.holdout(scans, split), rules, report)
     out = out or Workspace.find().results / "evaluations" / str(model).replace("/", "-")
-    evaluation.write(out)
+    evaluation = evaluation if figures else evaluation.without_pictures()
+    (evaluation.anonymous() if anonymous else evaluation).write(out)
     print_verdict(evaluation.verdict, in_full=not official)
     if official:
         console.print(f"Versions tried on this hold-out: {verdicts.record(store, version, evaluation)}.")
@@ -128,10 +133,11 @@ def compare(
         list[str] | None, typer.Argument(help="Otherwise each recipe's newest, and the champion.")
     ] = None,
     out: Annotated[
-        Path | None, typer.Option(help="Write a table and a plot here, instead of printing.")
+        Path | None, typer.Option(help="Write a page, tables and a plot here, instead of printing.")
     ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print every figure and test as JSON.")] = False,
 ) -> None:
-    """Show models × VOIs, and each model's verdict."""
+    """Show models × VOIs, paired tests by patient, and each model's verdict."""
     from petgate.cli.tables import print_comparison
     from petgate.workflows import comparison
     from petgate.workflows.workspace import Workspace
@@ -139,6 +145,9 @@ def compare(
     standings = comparison.compare(Workspace.find(), models or ())
     if out:
         comparison.write_comparison(standings, out)
-        console.print(f"Wrote the comparison to {out}; `petgate compare` prints it.")
+    if as_json:
+        print(comparison.as_json(standings))
+    elif out:
+        console.print(f"Comparison: {out / comparison.PAGE}; `petgate compare` prints it.", soft_wrap=True)
     else:
         print_comparison(standings)

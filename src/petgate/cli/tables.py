@@ -1,14 +1,14 @@
 """Findings, verdicts, comparisons and history, as the terminal shows them."""
 
 import os
-from collections import defaultdict
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from rich.padding import Padding
+from rich.table import Column, Table
 from rich.text import Text
 
-from petgate.cli.console import console, new_table
+from petgate.cli.console import console
 
 if TYPE_CHECKING:
     from petgate.cohort.check import Findings
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 _COLOURS = {"pass": "green", "fail": "red", "insufficient": "yellow"}
 _SIMULATED = " (simulated data)"
+_NARROWEST_NAME = 14
 
 
 def print_findings(findings: "Findings") -> None:
@@ -55,24 +56,19 @@ def print_verdict(verdict: "Verdict", in_full: bool) -> None:
 
 
 def print_comparison(standings: Sequence["Standing"]) -> None:
-    """One table for each task and hold-out: figures from two hold-outs cannot be compared."""
-    from petgate.workflows.tasks.task import task_named
+    from petgate.workflows.comparison import side_by_side
 
-    groups = defaultdict(list)
-    for standing in standings:
-        if standing.verdict:
-            groups[standing.version.task, standing.verdict.hashes.holdout].append(
-                (standing, standing.verdict)
-            )
-    for (task, holdout), group in groups.items():
-        for table in task_named(task).compare(
-            {f"{s.version.recipe} v{s.version.number}": v for s, v in group}
-        ):
-            _print_table(table, group[0][1].simulated)
-        console.print(f"Versions tried on this hold-out ({holdout[:8]}): {group[0][0].versions_tried}.\n")
-        for standing, verdict in group:
-            console.print(_headline(str(standing.version) + ", the champion" * standing.champion, verdict))
-            console.print(Padding(Text(verdict.reason), (0, 0, 0, 2), expand=False))
+    for comparison, group in side_by_side(standings):
+        for table in comparison.terminal:
+            _print_table(table, comparison.simulated)
+        if comparison.caveat:
+            console.print(comparison.caveat)
+        holdout = comparison.entrants[0].verdict.hashes.holdout
+        console.print(f"Versions tried on this hold-out ({holdout[:8]}): {group[0].versions_tried}.\n")
+        for standing, entrant in zip(group, comparison.entrants, strict=True):
+            name = str(standing.version) + ", pretrained" * standing.pretrained
+            console.print(_headline(name + ", the champion" * standing.champion, entrant.verdict))
+            console.print(Padding(Text(entrant.verdict.reason), (0, 0, 0, 2), expand=False))
         console.print()
     for standing in standings:
         if standing.verdict is None:
@@ -106,13 +102,22 @@ def _headline(name: str, verdict: "Verdict") -> Text:
 
 
 def _print_table(text: "TextTable", simulated: bool) -> None:
+    """Figures are never cut: a long name folds, and a heading takes a whole line."""
     console.print(text.title + _SIMULATED * simulated, style="bold")
-    table = new_table(*text.headers)
-    table.padding = (0, 0, 0, 1)
-    for column in table.columns[1:]:
-        column.justify = "right"
-    for row in text.rows:
-        table.add_row(*row, style="bold underline" if len(row) == 1 else None)
-    console.print(table)
+    rows = [row for row in (text.headers, *text.rows) if len(row) > 1]
+    names, *figures = (
+        max(len(line) for cell in column for line in cell.split("\n")) for column in zip(*rows, strict=True)
+    )
+    names = max(min(names, console.width - sum(figures) - 2 * len(figures)), _NARROWEST_NAME)
+    gap = 2 if names + sum(figures) + 2 * len(figures) <= console.width else 1
+    for row in (text.headers, *text.rows):
+        if len(row) == 1 and row is not text.headers:
+            console.print(row[0], style="bold underline")
+            continue
+        line = Table.grid(
+            Column(width=names, overflow="fold"), *(Column(width=n + gap, justify="right") for n in figures)
+        )
+        line.add_row(*row, style="bold" if row is text.headers else None)
+        console.print(line)
     if text.note:
         console.print(text.note)

@@ -1,12 +1,12 @@
-"""Holding a figure against its limit, and the checks that every task's gate shares."""
+"""Holding a figure against its limit, and the checks and reasoning that every task's gate shares."""
 
 import math
 import operator
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from petgate.evaluation.leakage import Overlap
-from petgate.evaluation.verdict import Check, Outcome
+from petgate.evaluation.verdict import Check, Decision, Outcome, failed_rules
 
 _HOLDS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 _LINES_SHOWN = 8
@@ -35,6 +35,23 @@ def check(
         outcome=outcome,
         **details,
     )
+
+
+def decision_on(
+    checks: tuple[Check, ...], faults: Mapping[str, str], shortfall: Callable[[list[Check]], tuple[str, int]]
+) -> Decision:
+    """Too little evidence outranks a failed limit: neither a pass nor a failure has then been shown.
+
+    `faults` words each rule's failure. `shortfall` says what is lacking, and how many patients it would take.
+    """
+    failed = "; ".join(faults[rule] for rule in failed_rules(checks))
+    if lacking := [one for one in checks if one.outcome == "insufficient"]:
+        lack, needed = shortfall(lacking)
+        reason = f"There is too little evidence: {lack}" + f" On what there is, {failed}." * bool(failed)
+        return Decision("insufficient", reason, checks, needed)
+    if failed:
+        return Decision("fail", f"It fails because {failed}.", checks)
+    return Decision("pass", "It meets every rule of the policy.", checks)
 
 
 def none_of(name: str, lines: Iterable[int] | None, otherwise: Outcome = "fail") -> Check:

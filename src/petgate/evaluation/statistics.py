@@ -13,6 +13,8 @@ from numpy.typing import ArrayLike, NDArray
 from scipy import special
 
 Values = NDArray[np.float64]
+#: By the name of an error: its value in per cent for each patient, under one model and under another.
+Pairs = Mapping[str, tuple[Values, Values]]
 
 #: Differences under this share of the reference are what saving an image as float32 leaves.
 _ROUNDING = 1e-5
@@ -59,8 +61,8 @@ def patients_to_fit(values: Values, margin: float, confidence_percent: float) ->
     return int(counts[fits.argmax()]) if fits.any() else None
 
 
-def significantly_larger(errors: Mapping[str, tuple[Values, Values]]) -> list[str]:
-    """Each named error, in per cent by patient, in which the first of a pair exceeds the second.
+def significantly_larger(errors: Pairs) -> list[str]:
+    """Each named error in which the first of a pair exceeds the second.
 
     One-sided paired t-tests at 0.05, with Holm's correction for their number.
     """

@@ -123,7 +123,7 @@ class Verdict(Record):
         ]
 
     def figures(self) -> dict[str, float]:
-        """By the same names for every model of the task, so that MLflow's compare view lines them up."""
+        """By the same names for every model of the task, so that they line up. NaN where there is none."""
         return {}
 
     def headline(self) -> dict[str, float]:

@@ -14,6 +14,8 @@ from mlflow.exceptions import MlflowException
 
 from petgate import hashing
 from petgate.errors import BadInput, Refused
+from petgate.registry.card import says_pretrained
+from petgate.registry.display import show_training
 from petgate.registry.store import Store
 
 _FILES = "files"
@@ -43,8 +45,9 @@ class Run:
     task: str
     recipe: str
     params: Mapping[str, object]
-    tags: Mapping[str, str]
+    tags: Mapping[str, str]  # with `training_data` and `training_sha256`
     curves: Sequence[Mapping[str, float]]
+    plot: Path  # of the curves; it need not exist
     package: Callable[[Path, Path], None]  # wraps the model's files as an MLflow model
 
 
@@ -88,6 +91,10 @@ def find(store: Store, model: str, *tasks: str) -> Version:
     choices = ", ".join(sorted({version.recipe for version in known}))
     remedy = f"Name a recipe ({choices}) or TASK/VERSION" if known else "Train one first: dvc repro"
     raise BadInput(model, f"no such {' or '.join(tasks)} model is registered", remedy)
+
+
+def is_pretrained(store: Store, version: Version) -> bool:
+    return says_pretrained(store.client.get_run(version.run_id).data)
 
 
 @contextmanager
@@ -135,6 +142,10 @@ def _create(store: Store, model_folder: Path, sha256: str, run: Run) -> Version:
     with tempfile.TemporaryDirectory() as scratch:
         run.package(shutil.copytree(model_folder, Path(scratch, _FILES)), Path(scratch, "model"))
         store.artifacts(info.run_id).log_artifacts(str(Path(scratch, "model")), "model")
+        if run.plot.exists():
+            store.artifacts(info.run_id).log_artifact(
+                str(shutil.copy(run.plot, Path(scratch, "training.png")))
+            )
     client.set_terminated(info.run_id)
     if not client.search_registered_models(f"name = '{run.task}'"):
         client.create_registered_model(run.task)
@@ -143,4 +154,5 @@ def _create(store: Store, model_folder: Path, sha256: str, run: Run) -> Version:
         client.create_model_version(run.task, f"{info.artifact_uri}/model", info.run_id, tags).version
     )
     client.update_run(info.run_id, name=f"{run.recipe} v{number}")
+    show_training(store, run.task, number, info.run_id)
     return Version(run.task, number, run.recipe, info.run_id, sha256)

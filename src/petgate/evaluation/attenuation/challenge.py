@@ -7,7 +7,11 @@ from petgate.evaluation.attenuation.scoring import VOIS
 
 
 def where_worse(challenger: pd.DataFrame, champion: pd.DataFrame) -> list[str]:
-    """Compares |ME| and NMSE in each VOI, from the two `metrics` tables."""
+    return statistics.significantly_larger(paired_errors(challenger, champion))
+
+
+def paired_errors(challenger: pd.DataFrame, champion: pd.DataFrame) -> statistics.Pairs:
+    """Each patient's |ME| and NMSE in each VOI, from the two `metrics` tables."""
     rows = challenger.merge(champion, on=["patient", "visit", "voi", "lesion"], suffixes=("", "_champion"))
     errors = {}
     for voi in VOIS:
@@ -18,4 +22,4 @@ def where_worse(challenger: pd.DataFrame, champion: pd.DataFrame) -> list[str]:
                 for c in (column, f"{column}_champion")
             )
             errors[f"{voi} {name}"] = new, old
-    return statistics.significantly_larger(errors)
+    return errors

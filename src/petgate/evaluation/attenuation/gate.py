@@ -1,12 +1,14 @@
 """From the rules' checks to one decision, and its reason in plain words."""
 
 import math
+from dataclasses import replace
 
 from petgate.evaluation import statistics
 from petgate.evaluation.attenuation.limits import Rules
 from petgate.evaluation.attenuation.rules import RULES, relative_differences
 from petgate.evaluation.attenuation.scores import Scores
-from petgate.evaluation.verdict import Check, Decision, failed_rules
+from petgate.evaluation.checks import decision_on
+from petgate.evaluation.verdict import Check, Decision
 
 _FAULTS = {
     "thresholds": "uptake is biased or imprecise (rule 1)",
@@ -19,23 +21,15 @@ _FAULTS = {
 
 
 def decide(scores: Scores, rules: Rules) -> Decision:
-    """Too little evidence outranks a failed limit: neither a pass nor a failure has then been shown."""
     checks = tuple(check for rule in RULES for check in rule(scores, rules))
-    failed = failed_rules(checks)
-    faults = "; ".join(_FAULTS[rule] for rule in failed)
-    if lacking := [check for check in checks if check.outcome == "insufficient"]:
-        needed = _patients_needed(lacking, scores, rules)
-        reason = _explain_lack(lacking, needed) + (f" On what there is, {faults}." if failed else "")
-        return Decision("insufficient", reason, checks, needed)
-    if failed == ["lesion_tests"]:
+    decision = decision_on(checks, _FAULTS, lambda lacking: _shortfall(lacking, scores, rules))
+    if decision.verdict == "fail" and decision.failed_rules == ["lesion_tests"]:
         reason = (
             "It fails rule 2 alone: lesion SNR or CNR differs from the reference's so steadily that the "
             "t-test detects it, though rule 3 shows the difference to be within the margin."
         )
-        return Decision("fail", reason, checks)
-    if failed:
-        return Decision("fail", f"It fails because {faults}.", checks)
-    return Decision("pass", "It meets every rule of the policy.", checks)
+        return replace(decision, reason=reason)
+    return decision
 
 
 def _patients_needed(lacking: list[Check], scores: Scores, rules: Rules) -> int:
@@ -48,7 +42,8 @@ def _patients_needed(lacking: list[Check], scores: Scores, rules: Rules) -> int:
     return math.ceil(max(needs))
 
 
-def _explain_lack(lacking: list[Check], needed: int) -> str:
+def _shortfall(lacking: list[Check], scores: Scores, rules: Rules) -> tuple[str, int]:
+    needed = _patients_needed(lacking, scores, rules)
     overall = [f"{check.value:g} of {check.limit:g} {check.name}" for check in lacking if not check.voi]
     scarce = [check.voi for check in lacking if check.voi and check.value]
     absent = [check.voi for check in lacking if check.voi and not check.value]
@@ -60,4 +55,4 @@ def _explain_lack(lacking: list[Check], needed: int) -> str:
         )
     else:
         remedy = f"About {needed} hold-out patients like these would settle it."
-    return f"There is too little evidence: {'; '.join(parts)}. {remedy}"
+    return f"{'; '.join(parts)}. {remedy}", needed

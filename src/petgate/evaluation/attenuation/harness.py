@@ -1,22 +1,24 @@
-"""Scoring a predictor on a hold-out, one scan in memory at a time."""
+"""Scoring a predictor on a hold-out: each scan by itself, and then the small results together."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import cache, partial
 
 from petgate.cohort.study import Study, read_studies
 from petgate.evaluation.attenuation import follow_up
+from petgate.evaluation.attenuation.gallery import Gallery, gallery_of
 from petgate.evaluation.attenuation.gate import decide
-from petgate.evaluation.attenuation.limits import Rules
-from petgate.evaluation.attenuation.report import render_report
+from petgate.evaluation.attenuation.limits import HiddenErrors, Rules
+from petgate.evaluation.attenuation.report import draw_pictures, page_context
 from petgate.evaluation.attenuation.scores import Scores
-from petgate.evaluation.attenuation.scoring import Image, Scorer
+from petgate.evaluation.attenuation.scoring import Image, ScanScore, Scorer
 from petgate.evaluation.attenuation.verdict import AttenuationVerdict
 from petgate.evaluation.fitness import Domain, Traits
 from petgate.evaluation.holdout import Holdout
-from petgate.evaluation.leakage import Seen, find_overlap, sketch_study
+from petgate.evaluation.leakage import Seen, Sketched, find_overlap, sketch_study
 from petgate.evaluation.output import Evaluation
 from petgate.evaluation.policy import Policy
-from petgate.evaluation.verdict import Hashes
+from petgate.evaluation.trial import Trial
 
 
 @dataclass(frozen=True)
@@ -29,38 +31,58 @@ class Candidate:
     seen: Seen | None
 
 
+@dataclass(frozen=True, eq=False)
+class Examined:
+    """All that is kept of a scan. It holds no volume, and so is cheap to send between processes."""
+
+    score: ScanScore
+    sketched: Sketched
+    traits: Traits | None  # of the NAC
+    simulated: bool
+    gallery: Gallery
+
+
 def evaluate(
     candidate: Candidate,
     holdout: Holdout,
     policy: Policy[Rules],
     report: Callable[[int, int], None] = lambda done, total: None,
 ) -> Evaluation:
-    hashes = Hashes(model=candidate.sha256, holdout=holdout.sha256(), policy=policy.sha256)
-    scored, sketched, traits, simulated = [], [], [], False
-    for study in read_studies(holdout.scans):
-        scored.append(Scorer(study).score(candidate.predict(study), policy.rules.hidden_errors))
-        sketched.append(sketch_study(study))
-        traits += [Traits.of(study.nac)] if study.nac else []
-        simulated |= study.simulated
-        report(len(scored), len(holdout.scans))
-    scores = Scores.collect(scored, find_overlap(sketched, candidate.seen))
-    decision = decide(scores, policy.rules)
+    def examined() -> Iterator[Examined]:
+        for done, study in enumerate(read_studies(holdout.scans), 1):
+            yield examine(study, candidate.predict(study), policy.rules.hidden_errors)
+            report(done, len(holdout.scans))
+
+    return conclude(Trial.of(candidate.name, candidate.sha256, candidate.seen, holdout, policy), examined())
+
+
+def examine(study: Study, prediction: Image | None, limits: HiddenErrors) -> Examined:
+    scorer = Scorer(study)
+    score, gallery = scorer.score(prediction, limits), Gallery()
+    if prediction is not None and score.status == "scored":
+        gallery = gallery_of(scorer, prediction, score.rows, limits)
+    traits = Traits.of(study.nac) if study.nac else None
+    return Examined(score, sketch_study(study), traits, study.simulated, gallery)
+
+
+def conclude(trial: Trial[Rules], scans: Iterable[Examined]) -> Evaluation:
+    """The scans come patient by patient, earliest visit first. Only the worst keep their planes."""
+    scored, sketched, traits, simulated, gallery = [], [], [], False, Gallery()
+    for scan in scans:
+        scored.append(scan.score)
+        sketched.append(scan.sketched)
+        traits += [scan.traits] if scan.traits else []
+        simulated |= scan.simulated
+        gallery += scan.gallery
+    scores, rules = Scores.collect(scored, find_overlap(sketched, trial.seen)), trial.policy.rules
     verdict = AttenuationVerdict(
-        verdict=decision.verdict,
-        reason=decision.reason,
-        model=candidate.name,
-        policy=policy.name,
+        **trial.fields(decide(scores, rules)),
         simulated=simulated,
         patients=scores.patients_with("body"),
-        scans=len(scored),
-        patients_needed=decision.patients_needed,
-        checks=decision.checks + holdout.omissions(),
-        summary=scores.summarise(policy.rules.thresholds.psnr_cap_db),
+        summary=scores.summarise(rules.thresholds.psnr_cap_db),
         change=follow_up.summarise_changes(scores.changes),
         percist=follow_up.summarise_responses(scores.responses),
-        hashes=hashes,
-        rules=policy.rules.model_dump(mode="json"),
         domain=Domain.spanning(traits, corrected=False) if traits else None,
     )
     tables = {"metrics": scores.metrics, "changes": scores.changes, "percist": scores.responses}
-    return Evaluation(verdict, tables, render_report)
+    return Evaluation(verdict, tables, page_context, cache(partial(draw_pictures, verdict, scores, gallery)))

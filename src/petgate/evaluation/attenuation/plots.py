@@ -2,13 +2,16 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
 
 from petgate import atomic
-from petgate.evaluation.attenuation.scoring import VOIS
 from petgate.evaluation.attenuation.verdict import AttenuationVerdict
+from petgate.evaluation.comparison import Entrant
+from petgate.evaluation.drawing import COLOURS, MARKERS, WITHIN_LIMITS, axes_at, new_figure
+from petgate.evaluation.report import words
 
 _SIMULATED = " (simulated data)"
 
@@ -34,35 +37,31 @@ def plot_curves(curves: Sequence[Mapping[str, float]], recipe: str, simulated: b
         axes.grid(alpha=0.3)
     figure.axes[0].set_yscale("log")
     figure.axes[0].legend(fontsize="small")
-    _save(figure, path)
-
-
-def plot_comparison(verdicts: Sequence[AttenuationVerdict], path: Path) -> None:
-    vois = [voi for voi in VOIS if any(voi in verdict.summary for verdict in verdicts)]
-    figure = Figure(figsize=(9, 7), layout="constrained")
-    figure.suptitle("Hold-out means over patients" + _SIMULATED * any(v.simulated for v in verdicts))
-    me, psnr = figure.subplots(2, 1, sharex=True)
-    for number, verdict in enumerate(verdicts):
-        rows = [verdict.summary[voi] for voi in vois if voi in verdict.summary]
-        places = np.flatnonzero(np.isin(vois, list(verdict.summary))) + 0.6 * (
-            (number + 0.5) / len(verdicts) - 0.5
-        )
-        label = f"{verdict.model}: {verdict.verdict}"
-        me.errorbar(
-            places, [row.me for row in rows], [row.me_sd for row in rows], fmt="o", capsize=3, label=label
-        )
-        psnr.plot(places, [row.psnr for row in rows], "o")
-    if verdicts:
-        limits = verdicts[0].rules["thresholds"]
-        band = {"color": "tab:green", "alpha": 0.12, "linewidth": 0}
-        me.axhspan(-limits["max_abs_me_percent"], limits["max_abs_me_percent"], label="within rule 1", **band)
-        psnr.axhspan(limits["min_psnr_db"], limits["psnr_cap_db"], **band)
-        figure.legend(loc="outside lower center", ncols=2)
-    me.set_ylabel("ME ± SD, % (positive reads low)")
-    psnr.set(ylabel="PSNR, dB", xticks=range(len(vois)), xticklabels=vois)
-    _save(figure, path)
-
-
-def _save(figure: Figure, path: Path) -> None:
     with atomic.staged(path) as partial:
         figure.savefig(partial, dpi=100)
+
+
+def draw_comparison(entrants: Sequence[Entrant[AttenuationVerdict]], vois: Sequence[str]) -> Figure:
+    verdicts = [entrant.verdict for entrant in entrants]
+    figure = new_figure("Means over patients", 5.2, any(verdict.simulated for verdict in verdicts))
+    me, psnr = axes_at(figure, 0.8, 0.45, 6.7, 2.35), axes_at(figure, 0.8, 3.3, 6.7, 1.5)
+    for number, (entrant, verdict) in enumerate(zip(entrants, verdicts, strict=True)):
+        rows = list(verdict.summary.values())
+        places = [vois.index(voi) + 0.7 * ((number + 0.5) / len(entrants) - 0.5) for voi in verdict.summary]
+        look: dict[str, Any] = {"marker": MARKERS[number % 8], "color": COLOURS[number % 7]}
+        look |= {"linestyle": "", "markersize": 5}
+        label = f"{entrant.label}: {verdict.verdict}"
+        me.errorbar(places, [row.me for row in rows], [row.me_sd for row in rows], label=label, **look)
+        psnr.plot(places, [row.psnr for row in rows], **look)
+    limits = verdicts[0].rules["thresholds"]
+    if all(verdict.rules["thresholds"] == limits for verdict in verdicts):
+        within = limits["max_abs_me_percent"]
+        me.axhspan(-within, within, label="within rule 1", **WITHIN_LIMITS)
+        psnr.axhspan(limits["min_psnr_db"], limits["psnr_cap_db"], **WITHIN_LIMITS)
+    for axes, label in ((me, "ME ± SD, % (positive reads low)"), (psnr, "PSNR, dB")):
+        axes.set(ylabel=label, xlim=(-0.5, max(len(vois), 1) - 0.5))
+        axes.set_xticks(range(len(vois)), [words(voi) for voi in vois], size=8.5)
+        axes.vlines(np.arange(1, len(vois)) - 0.5, 0, 1, "#e6e9ed", transform=axes.get_xaxis_transform())
+    note = "† pretrained" if any(entrant.pretrained for entrant in entrants) else None
+    me.legend(loc="upper left", bbox_to_anchor=(1, 1), title=note, alignment="left")
+    return figure

@@ -39,6 +39,11 @@ class Scores:
         metrics = rows.reindex(columns=COLUMNS).astype({"lesion": "Int64"})
         return cls(metrics, follow_up.changes(scans), follow_up.responses(scans), overlap)
 
+    @classmethod
+    def of(cls, metrics: pd.DataFrame) -> "Scores":
+        """For the figures that need that table alone."""
+        return cls(metrics, follow_up.changes(()), follow_up.responses(()), Overlap())
+
     @cached_property
     def present(self) -> dict[str, pd.DataFrame]:
         """Each VOI's rows, less the lesions that have no SD or no margin in the reference."""
@@ -60,6 +65,11 @@ class Scores:
     def by_patient(self, voi: str, column: str, cap: float = np.inf) -> statistics.Values:
         rows = self.scored[voi]
         return statistics.by_patient(rows["patient"], np.minimum(rows[column].to_numpy(float), cap))
+
+    def spread(self, voi: str, psnr_cap_db: float) -> dict[str, float]:
+        """The SD over patients of each metric."""
+        caps = {"me": np.inf, "nmse": np.inf, "psnr": psnr_cap_db, "ncc": np.inf}
+        return {column: statistics.sd(self.by_patient(voi, column, cap)) for column, cap in caps.items()}
 
     def summarise(self, psnr_cap_db: float) -> dict[str, VoiSummary]:
         plain = ("me", "nmse", "ncc", "nac_me", "nac_nmse", "nac_psnr", "nac_ncc", "gain_nmse")

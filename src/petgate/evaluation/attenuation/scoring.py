@@ -1,5 +1,6 @@
 """Scoring one scan: a row for each volume of interest (VOI) and for each lesion."""
 
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Any
@@ -78,6 +79,15 @@ class Scorer:
                 row |= {f"{name}_{side}": value for name, value in asdict(lesion.measure(image)).items()}
             rows.append(row | {"lesion": number})
         return rows
+
+    def voxels(self, prediction: Image) -> Iterator[tuple[str, tuple[NDArray[np.float64], ...]]]:
+        """Each VOI's voxels in the reference and in the prediction, with all lesions as one."""
+        predicted = self._in_body(prediction)
+        for name, where in self._vois.items():
+            yield name, (self._reference[where], predicted[where])
+        if lesions := self.lesions.values():
+            images = self.study.ac.array, prediction
+            yield "lesion", tuple(np.concatenate([one.values(image) for one in lesions]) for image in images)
 
     def _in_body(self, image: Image) -> NDArray[np.float64]:
         return image.ravel()[self._body].astype(np.float64)

@@ -1,5 +1,9 @@
 """The figures that a verdict on attenuation correction carries."""
 
+import math
+from typing import get_args
+
+from petgate.evaluation.attenuation.limits import Voi
 from petgate.evaluation.verdict import Figure, Verdict
 from petgate.settings import Record
 
@@ -50,9 +54,15 @@ class AttenuationVerdict(Verdict):
     change: dict[str, ChangeSummary]
     percist: ResponseSummary
 
+    @property
+    def psnr_cap_db(self) -> float:
+        return float(self.rules["thresholds"]["psnr_cap_db"])
+
     def figures(self) -> dict[str, float]:
         by_voi = {
-            f"{voi}_{name}": getattr(row, name) for voi, row in self.summary.items() for name in _TRACKED
+            f"{voi}_{name}": getattr(self.summary[voi], name) if voi in self.summary else math.nan
+            for voi in get_args(Voi)
+            for name in _TRACKED
         }
         return by_voi | {"percist_agreement": self.percist.agreement_percent}
 

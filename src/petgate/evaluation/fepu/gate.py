@@ -3,10 +3,10 @@
 import math
 from collections.abc import Callable, Iterator
 
-from petgate.evaluation.checks import check, no_leakage, none_of
+from petgate.evaluation.checks import check, decision_on, no_leakage, none_of
 from petgate.evaluation.fepu.limits import Rules
 from petgate.evaluation.fepu.scores import WORDS, Scores
-from petgate.evaluation.verdict import Check, Decision, failed_rules
+from petgate.evaluation.verdict import Check, Decision
 
 _FAULTS = {
     "accuracy": "too many regions are labelled wrongly",
@@ -51,18 +51,12 @@ RULES: tuple[Callable[[Scores, Rules], Iterator[Check]], ...] = (accuracy, hidde
 
 
 def decide(scores: Scores, rules: Rules) -> Decision:
-    """Too little evidence outranks a failed limit: neither a pass nor a failure has then been shown."""
     checks = tuple(one for rule in RULES for one in rule(scores, rules))
-    faults = "; ".join(_FAULTS[rule] for rule in failed_rules(checks))
-    if lacking := [one for one in checks if one.outcome == "insufficient"]:
-        needed = math.ceil(max(c.limit * scores.patients / c.value if c.value else c.limit for c in lacking))
-        lacks = "; ".join(f"{one.value:g} of {one.limit:g} {one.name}" for one in lacking)
-        which = "like these" if all(one.value for one in lacking) else "who show what is missing"
-        remedy = f"About {needed} hold-out patients {which} would settle it."
-        reason = f"There is too little evidence: {lacks}. {remedy}"
-        return Decision(
-            "insufficient", reason + f" On what there is, {faults}." * bool(faults), checks, needed
-        )
-    if faults:
-        return Decision("fail", f"It fails because {faults}.", checks)
-    return Decision("pass", "It meets every rule of the policy.", checks)
+    return decision_on(checks, _FAULTS, lambda lacking: _shortfall(lacking, scores.patients))
+
+
+def _shortfall(lacking: list[Check], patients: int) -> tuple[str, int]:
+    needed = math.ceil(max(one.limit * patients / one.value if one.value else one.limit for one in lacking))
+    lacks = "; ".join(f"{one.value:g} of {one.limit:g} {one.name}" for one in lacking)
+    which = "like these" if all(one.value for one in lacking) else "who show what is missing"
+    return f"{lacks}. About {needed} hold-out patients {which} would settle it.", needed

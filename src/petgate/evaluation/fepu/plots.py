@@ -2,14 +2,17 @@
 
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
+from numpy.typing import NDArray
 
 from petgate import atomic
+from petgate.evaluation.report import words
 from petgate.models.fepu.labels import Label
 from petgate.models.fepu.model import Labelling
 
@@ -23,25 +26,38 @@ _COLOURS = {
     Label.BLADDER: "#009E73",
     Label.OTHER: "#D52B00",
 }
-_BLACK_AT_THRESHOLDS, _OPACITY = 2.0, 0.8
+BLACK_AT_THRESHOLDS, _OPACITY = 2.0, 0.8
 #: In the metadata of each picture, so that it is known for ours.
 MAKER = "petgate label"
+
+
+def tinted(darkness: NDArray[Any], behind: Mapping[Label, NDArray[np.bool_]]) -> NDArray[Any]:
+    """A projection in inverse grey, coloured wherever a label lies behind a pixel."""
+    grey = 1 - np.clip(darkness, 0, 1)
+    picture = np.repeat(grey[..., None], 3, axis=2)
+    for label, colour in _COLOURS.items():
+        shown = behind[label]
+        picture[shown] = _OPACITY * np.array(to_rgb(colour)) + (1 - _OPACITY) * grey[shown, None]
+    return picture
+
+
+def label_keys() -> list[Patch | Line2D]:
+    return [Patch(color=colour, label=words(label.word)) for label, colour in _COLOURS.items()]
 
 
 def plot_projection(labelling: Labelling, shape: tuple[int, ...], title: str, path: Path) -> None:
     """Maximum-intensity projections from the front and from the patient's left. No organ covers `other`."""
     images, reference = labelling.survey.images, labelling.survey.reference
-    labels, black_suv = labelling.paint(shape)[images.box], _BLACK_AT_THRESHOLDS * reference.threshold_suv
+    labels, black_suv = labelling.paint(shape)[images.box], BLACK_AT_THRESHOLDS * reference.threshold_suv
     sizes_mm = np.multiply(images.pet.shape, images.spacing_mm)
     figure = Figure(figsize=(8, 2 + 7 * min(sizes_mm[2] / sizes_mm[:2].sum(), 1.6)), layout="constrained")
     figure.suptitle(title, fontsize="medium", wrap=True)
     views = figure.subplots(1, 2, sharey=True, width_ratios=sizes_mm[:2].tolist())
     for axis, (axes, ends) in enumerate(zip(views, (("right", "left"), ("front", "back")), strict=True)):
-        grey = 1 - np.clip(images.pet.max(axis=1 - axis) / black_suv, 0, 1)
-        picture = np.repeat(grey[..., None], 3, axis=2)
-        for label, colour in _COLOURS.items():
-            shown = (labels == label).any(axis=1 - axis)
-            picture[shown] = _OPACITY * np.array(to_rgb(colour)) + (1 - _OPACITY) * grey[shown, None]
+        picture = tinted(
+            images.pet.max(axis=1 - axis) / black_suv,
+            {label: (labels == label).any(axis=1 - axis) for label in Label},
+        )
         extent = (0, sizes_mm[axis], 0, sizes_mm[2])
         axes.imshow(picture[::-1].swapaxes(0, 1), origin="lower", extent=extent, interpolation="nearest")
         axes.set_xlabel(f"{ends[0]}  ←  mm  →  {ends[1]}")
@@ -49,9 +65,7 @@ def plot_projection(labelling: Labelling, shape: tuple[int, ...], title: str, pa
             centre_mm = (np.mean(reference.voxels, axis=1) + 0.5) * images.spacing_mm
             axes.plot(sizes_mm[axis] - centre_mm[axis], centre_mm[2], "k+")
     views[0].set_ylabel(f"mm; black is SUV {black_suv:.1f}")
-    keys: list[Patch | Line2D] = [
-        Patch(color=c, label=label.word.replace("_", " ")) for label, c in _COLOURS.items()
-    ]
+    keys = label_keys()
     keys += [Line2D([], [], color="k", marker="+", linestyle="", label=reference.site)] * bool(
         reference.voxels
     )

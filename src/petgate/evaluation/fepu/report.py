@@ -1,69 +1,85 @@
-"""The report, and the terminal's tables, for FEPU labelling."""
+"""The report, and the terminal's table, for FEPU labelling."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
 
-from petgate.evaluation.fepu.verdict import SELECTIVE, Confusion, FepuVerdict
-from petgate.evaluation.output import Tables
-from petgate.evaluation.report import TextTable, figure, render
+import pandas as pd
+
+from petgate.evaluation.explanation import RuleTable, faults
+from petgate.evaluation.fepu.verdict import NAMES, SELECTIVE, Confusion, FepuVerdict
+from petgate.evaluation.report import Picture, TextTable, figure
+
+if TYPE_CHECKING:
+    from petgate.evaluation.fepu.gallery import Projection
 
 _RULE_TITLES = {
     "accuracy": "Accuracy",
     "hidden_disease": "No disease hidden",
     "evidence": "Enough clean evidence",
 }
-_NAMES = {
-    SELECTIVE: "Selective",
-    "pet": "PET",
-    "ct": "CT",
-    "pet_ct": "PET-CT",
-    "position": "Image position",
-    "atlas_position": "Atlas position",
+_MEANINGS = {
+    "accuracy": "Too many regions get the wrong label",
+    "balanced accuracy": "At least one kind of region is often missed",
+    "other called an organ": "Uptake that may be disease is passed off as an organ",
+    "lesions hidden": "Known lesions are missing from what a reader is told to look at",
+    "scans without labels": "Some scans could not be labelled",
 }
-#: Accuracy on the patients of Bi et al. (2014), in per cent.
-_PAPER = {SELECTIVE: 90.55, "pet": 87.26, "ct": 85.89, "pet_ct": 88.36}
+#: Table I of Bi et al. (2014), in per cent: accuracy, then the recall of each class.
+_PAPER_SCORES = {
+    SELECTIVE: (90.55, 93.06, 79.63, 95.12, 57.50, 92.86, 95.12),
+    "pet": (87.26, 88.06, 77.78, 90.24, 57.50, 90.18, 95.12),
+    "ct": (85.89, 92.78, 55.56, 73.17, 30.00, 93.75, 94.31),
+    "pet_ct": (88.36, 90.83, 79.63, 95.12, 52.50, 91.07, 91.87),
+}
+#: Their table II, in per cent: PET, CT and PET-CT.
+_PAPER_SELECTION = {
+    "other": (19.17, 48.61, 32.22),
+    "brain": (70.37, 7.41, 22.22),
+    "bladder": (12.20, 2.44, 85.37),
+    "heart": (40.00, 12.50, 47.50),
+    "kidney_left": (12.50, 31.25, 56.25),
+    "kidney_right": (69.92, 20.33, 9.76),
+}
 
 
-def render_report(verdict: FepuVerdict, tables: Tables) -> str:
+def draw_pictures(verdict: FepuVerdict, worst: Sequence["Projection"]) -> list[Picture]:
+    from petgate.evaluation.drawing import png, style
+    from petgate.evaluation.fepu import figures
+
+    with style():
+        pictures = [
+            Picture(f"worst-{rank}", png(figures.draw_projection(scan)), (scan.line,), not scan.simulated)
+            for rank, scan in enumerate(worst, 1)
+        ]
+        if verdict.confusions[SELECTIVE].size():
+            pictures.append(Picture("confusion", png(figures.draw_confusions(verdict))))
+            pictures.append(Picture("selection", png(figures.draw_selection(verdict))))
+    return pictures
+
+
+def page_context(verdict: FepuVerdict, tables: Mapping[str, pd.DataFrame]) -> dict[str, object]:
     lesions = tables["lesions"]
     hidden = lesions[lesions["hidden"].astype(bool)].sort_values("volume_ml", ascending=False)
-    return render(
-        "fepu.html",
-        verdict=verdict,
-        titles=_RULE_TITLES,
-        names=_NAMES,
-        paper=_PAPER,
-        hidden=hidden.to_dict("records"),
-    )
+    return {
+        "rules": {rule: (title, RuleTable.of(verdict, rule)) for rule, title in _RULE_TITLES.items()},
+        "faults": faults(verdict, _MEANINGS),
+        "names": NAMES,
+        "paper": _PAPER_SCORES,
+        "paper_selection": _PAPER_SELECTION,
+        "hidden": hidden.to_dict("records"),
+    }
 
 
 def verdict_table(verdict: FepuVerdict) -> TextTable:
     return TextTable(
         f"Accuracy and recall over {verdict.confusions[SELECTIVE].size()} regions, %",
-        _headers(verdict),
-        [_row(_NAMES[name], confusion) for name, confusion in verdict.confusions.items()],
+        ["", "all", *(word.replace("_", "\n") for word in verdict.confusions[SELECTIVE].counts)],
+        [recall_row(NAMES[name], confusion) for name, confusion in verdict.confusions.items()],
         f"Lesions hidden: {figure(verdict.lesions_hidden, '.1f')}% of {verdict.lesions}.",
     )
 
 
-def comparison_table(verdicts: Mapping[str, FepuVerdict]) -> TextTable:
-    """Models that were scored on one hold-out."""
-    first = next(iter(verdicts.values()))
-    rows = [_row(name, verdict.confusions[SELECTIVE]) for name, verdict in verdicts.items()]
-    rows += [_row(_NAMES[name], one) for name, one in first.confusions.items() if name.endswith("position")]
-    hidden = ", ".join(f"{name} {figure(v.lesions_hidden, '.1f')}%" for name, v in verdicts.items())
-    return TextTable(
-        f"FEPU accuracy and recall, %: {first.patients} hold-out patients, {first.scans} scans",
-        _headers(first),
-        rows,
-        f"Lesions hidden: {hidden}. The position rows see nothing but where a region is.",
-    )
-
-
-def _headers(verdict: FepuVerdict) -> list[str]:
-    return ["", "all", *(word.replace("_", "\n") for word in verdict.confusions[SELECTIVE].counts)]
-
-
-def _row(name: str, confusion: Confusion) -> list[str]:
+def recall_row(name: str, confusion: Confusion) -> list[str]:
     return [
         name,
         *(figure(value, ".1f") for value in (confusion.accuracy, *map(confusion.recall, confusion.counts))),

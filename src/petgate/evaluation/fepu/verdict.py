@@ -7,6 +7,14 @@ from petgate.settings import Record
 
 #: The model's own labels, beside those of each source alone.
 SELECTIVE = "selective"
+NAMES = {
+    SELECTIVE: "Selective",
+    "pet": "PET",
+    "ct": "CT",
+    "pet_ct": "PET-CT",
+    "position": "Image position",
+    "atlas_position": "Atlas position",
+}
 _HEADLINE = ("accuracy", "balanced_accuracy", "heart_recall", "lesions_hidden", "position_accuracy")
 
 
@@ -52,7 +60,9 @@ class FepuVerdict(Verdict):
             "sphere_in_liver": self.sphere_in_liver,
             **{f"{truth}_recall": own.recall(truth) for truth in own.counts},
             **{
-                f"{name}_accuracy": one.accuracy for name, one in self.confusions.items() if name != SELECTIVE
+                f"{name}_accuracy": self.confusions[name].accuracy if name in self.confusions else math.nan
+                for name in NAMES
+                if name != SELECTIVE
             },
         }
 

@@ -1,6 +1,6 @@
 """Attenuation correction without a CT."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,11 +10,13 @@ from petgate.cohort.manifest import Cohort, Scan
 from petgate.cohort.study import Study
 from petgate.evaluation.attenuation import harness
 from petgate.evaluation.attenuation.challenge import where_worse
+from petgate.evaluation.attenuation.comparison import compare
 from petgate.evaluation.attenuation.limits import Rules
-from petgate.evaluation.attenuation.report import comparison_table, verdict_table
+from petgate.evaluation.attenuation.report import verdict_table
 from petgate.evaluation.attenuation.scoring import Image
 from petgate.evaluation.attenuation.selftest import run_selftest
 from petgate.evaluation.attenuation.verdict import AttenuationVerdict
+from petgate.evaluation.comparison import Comparison, Entrant
 from petgate.evaluation.holdout import Holdout
 from petgate.evaluation.output import Evaluation
 from petgate.evaluation.policy import Policy
@@ -89,8 +91,8 @@ class Attenuation(Task):
     def describe(self, verdict: AttenuationVerdict) -> Sequence[TextTable]:
         return [verdict_table(verdict)]
 
-    def compare(self, verdicts: Mapping[str, AttenuationVerdict]) -> Sequence[TextTable]:
-        return [comparison_table(verdicts)]
+    def compare(self, entrants: Sequence[Entrant[AttenuationVerdict]]) -> Comparison:
+        return compare(entrants)
 
 
 TASK = Attenuation()

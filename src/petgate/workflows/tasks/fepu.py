@@ -1,6 +1,6 @@
 """Labelling of physiological uptake."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +11,11 @@ from petgate.cohort.manifest import Scan
 from petgate.cohort.sketch import sketch
 from petgate.cohort.study import read_suv
 from petgate.errors import BadInput
+from petgate.evaluation.comparison import Comparison, Entrant
 from petgate.evaluation.fepu.challenge import where_worse
+from petgate.evaluation.fepu.comparison import compare
 from petgate.evaluation.fepu.limits import Rules
-from petgate.evaluation.fepu.report import comparison_table, verdict_table
+from petgate.evaluation.fepu.report import verdict_table
 from petgate.evaluation.fepu.verdict import SELECTIVE, FepuVerdict
 from petgate.evaluation.fitness import Domain, Traits
 from petgate.evaluation.holdout import Holdout
@@ -114,8 +116,8 @@ class Fepu(Task):
     def describe(self, verdict: FepuVerdict) -> Sequence[TextTable]:
         return [verdict_table(verdict)]
 
-    def compare(self, verdicts: Mapping[str, FepuVerdict]) -> Sequence[TextTable]:
-        return [comparison_table(verdicts)]
+    def compare(self, entrants: Sequence[Entrant[FepuVerdict]]) -> Comparison:
+        return compare(entrants)
 
 
 TASK = Fepu()

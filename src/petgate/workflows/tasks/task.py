@@ -12,6 +12,7 @@ import pandas as pd
 from petgate.cohort.manifest import Cohort, Scan
 from petgate.cohort.study import content_sha256
 from petgate.errors import BadInput
+from petgate.evaluation.comparison import Comparison, Entrant
 from petgate.evaluation.fitness import Domain
 from petgate.evaluation.holdout import Holdout
 from petgate.evaluation.leakage import Seen
@@ -130,8 +131,8 @@ class Task(ABC):
     def describe(self, verdict: Any) -> Sequence[TextTable]: ...
 
     @abstractmethod
-    def compare(self, verdicts: Mapping[str, Any]) -> Sequence[TextTable]:
-        """Verdicts on one hold-out, by the name to show."""
+    def compare(self, entrants: Sequence[Entrant[Any]]) -> Comparison:
+        """Models that were scored on one hold-out."""
 
 
 def task_named(name: str) -> Task:

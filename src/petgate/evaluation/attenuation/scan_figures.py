@@ -1,0 +1,159 @@
+"""The worst scans and lesions, drawn as Dong et al. draw theirs (figures 4 to 8)."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+from matplotlib.figure import Figure
+from numpy.typing import NDArray
+
+from petgate.evaluation.attenuation.gallery import LESION_REACH_MM, Cut
+from petgate.evaluation.drawing import (
+    AXIAL,
+    COLOURS,
+    CORONAL,
+    IN_PLANE,
+    SAGITTAL,
+    Sheet,
+    as_read,
+    axes_at,
+    colour_bar,
+    from_corner_mm,
+    new_figure,
+)
+
+#: The usual window for whole-body FDG.
+_BLACK_SUV = 5.0
+_GAP_MM = 25.0
+_PROFILES = ((2, "head", "feet"), (0, "right", "left"), (1, "front", "back"))
+
+
+def draw_scan(cut: Cut) -> Figure:
+    """Three planes of NAC, reference, prediction and difference; and profiles where the planes cross."""
+    planes = {**cut.planes, "difference": _difference(cut)}
+    panels = {
+        "reference": ("Reference", "gray_r", 0, _BLACK_SUV),
+        "prediction": ("Prediction", "gray_r", 0, _BLACK_SUV),
+        "difference": ("Difference", "RdBu_r", -(span := _span(planes["difference"], least=0.1)), span),
+    }
+    if "nac" in planes:
+        panels = {"nac": ("NAC", "gray_r", 0, _span(planes["nac"], least=1e-3)), **panels}
+    across, deep, long = np.multiply(cut.shape, cut.spacing_mm)
+    step_mm = across + deep + 3 * _GAP_MM
+    width_mm, height_mm = len(panels) * step_mm - 2 * _GAP_MM, long + _GAP_MM + deep
+    high_in = min(9.8 * height_mm / width_mm, 6.0)
+    figure = new_figure(f"{cut.finding} (cohort line {cut.line})", high_in + 3.45, cut.simulated)
+    sheet = Sheet(axes_at(figure, 0.1, 0.65, 9.8, high_in), width_mm, height_mm)
+    corners = {CORONAL: (0, 0), SAGITTAL: (across + _GAP_MM, 0), AXIAL: (0, long + _GAP_MM)}
+    for column, (name, (title, cmap, low, high)) in enumerate(panels.items()):
+        sheet.title(title, column * step_mm + (across + _GAP_MM + deep) / 2)
+        for normal, (x, y) in corners.items():
+            corner = column * step_mm + x, y
+            image = sheet.show(
+                planes[name][normal], normal, cut.spacing_mm, corner, cmap=cmap, vmin=low, vmax=high
+            )
+            if name == "reference":
+                _cross(sheet, cut, normal, corner)
+        bar = axes_at(figure, 0.1 + 9.8 * (column + 0.5) / len(panels) - 0.85, high_in + 0.75, 1.7, 0.08)
+        if low:
+            colour_bar(image, bar, "Prediction − reference, SUV", (low, 0, high), "+")
+        else:
+            colour_bar(image, bar, "SUV", (0, high))
+    sheet.scale_bar(across + _GAP_MM + deep / 2 - 50, long + _GAP_MM + deep / 2, 100)
+    for column, (axis, start, end) in enumerate(_PROFILES):
+        axes = axes_at(figure, 0.6 + 3.25 * column, high_in + 1.55, 2.75, 1.45)
+        _profile(axes, cut, axis)
+        axes.set(xlabel=f"{start}  ←  mm from the cross  →  {end}", ylabel="SUV")
+    figure.legend(
+        *axes.get_legend_handles_labels(),
+        loc="upper center",
+        ncols=3,
+        bbox_to_anchor=(0.5, 2.2 / (high_in + 3.45)),
+    )
+    return figure
+
+
+def draw_lesions(cuts: Sequence[Cut]) -> Figure:
+    """A row each, in two planes through its hottest voxel, in per cent of that voxel in the reference."""
+    side_mm, row_in = 2 * LESION_REACH_MM, 1.4
+    step_mm, high_in = side_mm + 6, row_in * len(cuts)
+    title = "The lesions with the largest error in SUVpeak"
+    figure = new_figure(title, high_in + 1.3, any(cut.simulated for cut in cuts))
+    sheet = Sheet(axes_at(figure, 1.5, 0.65, 6 * row_in, high_in), 6 * step_mm, len(cuts) * step_mm)
+    scaled = []
+    for cut in cuts:
+        hottest = cut.planes["reference"][AXIAL][cut.voxel[:2]]
+        planes = {**cut.planes, "difference": _difference(cut)}
+        scaled.append({name: [100 / hottest * plane for plane in three] for name, three in planes.items()})
+    span = _span([plane for planes in scaled for plane in planes["difference"]], least=5, percentile=100)
+    grey, signed = {"cmap": "gray_r", "vmin": 0, "vmax": 100}, {"cmap": "RdBu_r", "vmin": -span, "vmax": span}
+    columns = [
+        (normal, name) for normal in (AXIAL, CORONAL) for name in ("reference", "prediction", "difference")
+    ]
+    images = {}
+    for row, (cut, percent) in enumerate(zip(cuts, scaled, strict=True)):
+        label = f"Cohort line {cut.line}\n{cut.finding}"
+        figure.text(0.01, 1 - (0.65 + (row + 0.5) * row_in) / (high_in + 1.3), label, va="center", size=8.5)
+        for column, (normal, name) in enumerate(columns):
+            middle = np.array([column, row]) * step_mm + side_mm / 2
+            x, y = middle - from_corner_mm(cut.voxel, cut.shape, cut.spacing_mm, normal)
+            colouring = signed if name == "difference" else grey
+            images[name] = sheet.show(percent[name][normal], normal, cut.spacing_mm, (x, y), **colouring)
+            _outline(sheet, cut, normal, (x, y))
+    for column, (normal, name) in enumerate(columns):
+        sheet.title(
+            f"{name.capitalize()}, {'axial' if normal == AXIAL else 'coronal'}",
+            column * step_mm + side_mm / 2,
+        )
+    sheet.scale_bar(0, len(cuts) * step_mm, 50)
+    of = "% of the lesion's SUVmax in the reference"
+    colour_bar(images["reference"], axes_at(figure, 2.9, high_in + 0.75, 2.4, 0.08), of, (0, 50, 100))
+    bar = axes_at(figure, 6.7, high_in + 0.75, 2.4, 0.08)
+    colour_bar(images["difference"], bar, "Prediction − reference, % of the same", (-span, 0, span), "+")
+    return figure
+
+
+def _difference(cut: Cut) -> tuple[NDArray[np.float64], ...]:
+    pairs = zip(cut.planes["prediction"], cut.planes["reference"], strict=True)
+    return tuple(predicted.astype(np.float64) - reference for predicted, reference in pairs)
+
+
+def _span(planes: Sequence[NDArray[Any]], least: float, percentile: float = 99) -> float:
+    """The round number that all but the most extreme voxels lie within."""
+    value = max(np.percentile(np.abs(np.concatenate(planes, axis=None)), percentile), least)
+    decade = 10.0 ** math.floor(math.log10(value))
+    return next((step * decade for step in (1, 2, 5) if step * decade >= value), 10 * decade)
+
+
+def _cross(sheet: Sheet, cut: Cut, normal: int, corner: tuple[float, float]) -> None:
+    """Open in the middle, so as not to cover what it points at."""
+    centre = np.add(corner, from_corner_mm(cut.voxel, cut.shape, cut.spacing_mm, normal))
+    arms = [[centre + 15 * way, centre + 45 * way] for way in np.array([[1, 0], [-1, 0], [0, 1], [0, -1]])]
+    sheet.axes.add_collection(LineCollection(arms, colors=COLOURS[1], linewidths=1), autolim=False)
+
+
+def _outline(sheet: Sheet, cut: Cut, normal: int, corner: tuple[float, float]) -> None:
+    """Along the edges of the lesion's voxels."""
+    mask = np.pad(as_read(cut.planes["lesion"][normal]), 1)
+    edges = [[(x, y - 1), (x, y)] for y, x in np.argwhere(np.diff(mask, axis=1))]
+    edges += [[(x - 1, y), (x, y)] for y, x in np.argwhere(np.diff(mask, axis=0))]
+    in_mm = np.array(edges) * [cut.spacing_mm[axis] for axis in IN_PLANE[normal]] + corner
+    sheet.axes.add_collection(LineCollection(in_mm, colors=COLOURS[2], linewidths=0.8), autolim=False)
+
+
+def _profile(axes: Axes, cut: Cut, axis: int) -> None:
+    normal = CORONAL if axis == 2 else AXIAL
+    line = tuple(slice(None) if other == axis else cut.voxel[other] for other in IN_PLANE[normal])
+    distance_mm = (cut.voxel[axis] - np.arange(cut.shape[axis])) * cut.spacing_mm[axis]
+    for name, label, colour, dashes in (
+        ("nac", "NAC", "#9aa3ad", "-"),
+        ("reference", "Reference", "black", "-"),
+        ("prediction", "Prediction", COLOURS[1], "--"),
+    ):
+        if name in cut.planes:
+            suv = cut.planes[name][normal][line]
+            axes.plot(distance_mm, suv, label=label, color=colour, linestyle=dashes, linewidth=1.1)
+    axes.locator_params(nbins=5)
