@@ -1,11 +1,12 @@
 """Findings, verdicts, comparisons and history, as the terminal shows them."""
 
 import os
+import textwrap
 from collections.abc import Sequence
+from itertools import zip_longest
 from typing import TYPE_CHECKING
 
 from rich.padding import Padding
-from rich.table import Column, Table
 from rich.text import Text
 
 from petgate.cli.console import console
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
 
 _COLOURS = {"pass": "green", "fail": "red", "insufficient": "yellow"}
 _SIMULATED = " (simulated data)"
-_NARROWEST_NAME = 14
+_NARROWEST_NAME = 10
 
 
 def print_findings(findings: "Findings") -> None:
@@ -105,19 +106,23 @@ def _print_table(text: "TextTable", simulated: bool) -> None:
     """Figures are never cut: a long name folds, and a heading takes a whole line."""
     console.print(text.title + _SIMULATED * simulated, style="bold")
     rows = [row for row in (text.headers, *text.rows) if len(row) > 1]
-    names, *figures = (
-        max(len(line) for cell in column for line in cell.split("\n")) for column in zip(*rows, strict=True)
+    # Every figure leaves room for a `*` after it, so that decimal points line up.
+    longest, *widths = (
+        max(len(line.rstrip("*")) for cell in column for line in cell.split("\n")) + 1
+        for column in zip(*rows, strict=True)
     )
-    names = max(min(names, console.width - sum(figures) - 2 * len(figures)), _NARROWEST_NAME)
-    gap = 2 if names + sum(figures) + 2 * len(figures) <= console.width else 1
-    for row in (text.headers, *text.rows):
-        if len(row) == 1 and row is not text.headers:
-            console.print(row[0], style="bold underline")
+    name_width = max(min(longest, console.width - sum(widths) - len(widths)), _NARROWEST_NAME)
+    for name, *cells in (text.headers, *text.rows):
+        if not cells:
+            console.print(name, style="bold underline")
             continue
-        line = Table.grid(
-            Column(width=names, overflow="fold"), *(Column(width=n + gap, justify="right") for n in figures)
-        )
-        line.add_row(*row, style="bold" if row is text.headers else None)
-        console.print(line)
+        columns = textwrap.wrap(name, name_width), *(cell.split("\n") for cell in cells)
+        for first, *others in zip_longest(*columns, fillvalue=""):
+            figures = (
+                (line if line.endswith("*") else line + " ").rjust(width + 1)
+                for line, width in zip(others, widths, strict=True)
+            )
+            line = (first.ljust(name_width) + "".join(figures)).rstrip()
+            console.print(line, style="bold" if cells == list(text.headers[1:]) else None, soft_wrap=True)
     if text.note:
         console.print(text.note)

@@ -50,7 +50,7 @@ class PairedTest(Record):
 
     @property
     def shown(self) -> str:
-        return short(self.difference, "+.1f") + ("*" if self.significant else " ")
+        return short(self.difference, "+.1f") + "*" * self.significant
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,11 +82,10 @@ def paired_tests(
 
 
 def short(value: float, spec: str) -> str:
-    """In at most six characters, so that a wild model leaves a terminal's columns whole."""
-    text = figure(value, spec)
-    return (
-        text if len(text) <= 5 else figure(value, "+.0f" if abs(value) < 9999 else "+.0e").replace("e+", "e")
-    )
+    """In five characters, with fewer decimals if need be, so that a wild model leaves the columns whole."""
+    sign = "+" * spec.startswith("+")
+    texts = [figure(value, form).replace("e+", "e") for form in (spec, f"{sign}.1f", f"{sign}.0f", ".0e")]
+    return next((text for text in texts if len(text) <= 5), texts[-1])
 
 
 def _tests(model: Entrant[V], other: Entrant[V], errors: PairedErrors) -> dict[str, PairedTest]:

@@ -2,6 +2,7 @@
 
 import base64
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -21,7 +22,7 @@ def p_value(p: float) -> str:
 
 def words(name: str) -> str:
     """`kidney_left` as a reader would say it."""
-    return " ".join(reversed(name.split("_"))) if name.startswith("kidney_") else name.replace("_", " ")
+    return re.sub(r"kidney_(left|right)", r"\1 kidney", name).replace("_", " ")
 
 
 @dataclass(frozen=True)

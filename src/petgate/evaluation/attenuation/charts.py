@@ -48,10 +48,10 @@ def draw_errors(scores: Scores, verdict: AttenuationVerdict) -> Figure:
 def draw_histograms(histograms: Mapping[str, sparse.csr_array], simulated: bool) -> Figure:
     vois = [voi for voi in VOIS if voi in histograms]
     rows = math.ceil(len(vois) / 4)
-    figure = new_figure("Joint histograms of the voxels of all scans", 1.0 + 2.45 * rows, simulated)
+    figure = new_figure("Joint histograms of the voxels of all scans", 0.85 + 2.55 * rows, simulated)
     decades = max(math.ceil(math.log10(max(counts.max() for counts in histograms.values()))), 1)
     for number, voi in enumerate(vois):
-        axes = axes_at(figure, 0.7 + 2.45 * (number % 4), 0.65 + 2.45 * (number // 4), 1.75, 1.75)
+        axes = axes_at(figure, 0.7 + 2.45 * (number % 4), 0.65 + 2.55 * (number // 4), 1.75, 1.75)
         filled = np.concatenate(histograms[voi].nonzero())
         first, last = filled.min(), filled.max() + 1
         counts = histograms[voi][first:last, first:last].toarray().T
@@ -65,7 +65,7 @@ def draw_histograms(histograms: Mapping[str, sparse.csr_array], simulated: bool)
         for axis in (axes.xaxis, axes.yaxis):
             axis.set_ticks(np.log10(suvs), [f"{suv:g}" for suv in suvs])
         axes.set(title=words(voi), xlabel="Reference, SUV", ylabel="Prediction, SUV")
-    bar = axes_at(figure, 3.5, 0.6 + 2.45 * rows, 3.0, 0.08)
+    bar = axes_at(figure, 3.5, 0.5 + 2.55 * rows, 3.0, 0.08)
     figure.colorbar(image, bar, orientation="horizontal")
     bar.set_xticks(range(decades + 1), [f"{10**power:,}" for power in range(decades + 1)])
     bar.text(-0.03, 0.5, "Voxels in a bin", ha="right", va="center", transform=bar.transAxes)
@@ -80,16 +80,16 @@ def limits_of_agreement(lesions: pd.DataFrame) -> tuple[float, float, float]:
 
 
 def draw_lesion_agreement(scores: Scores, verdict: AttenuationVerdict) -> Figure:
-    figure = new_figure("Lesions: SNR, CNR and SUVpeak", 3.6, verdict.simulated)
+    figure = new_figure("Lesions: SNR, CNR and SUVpeak", 3.35, verdict.simulated)
     measurable = scores.scored["lesion"]
     for column, name in enumerate(("SNR", "CNR")):
-        axes = axes_at(figure, 0.65 + 2.9 * column, 0.7, 2.2, 2.2)
+        axes = axes_at(figure, 0.65 + 2.8 * column, 0.7, 2.1, 2.1)
         reference, prediction = (measurable[f"{name.lower()}_{side}"] for side in ("ref", "pred"))
         axes.plot(reference, prediction, color=COLOURS[0], **_DOTS)
         _square(axes)
         axes.set(title=name, xlabel=f"Reference {name}, ratio", ylabel=f"Predicted {name}, ratio")
     lesions = scores.metrics.query("voi == 'lesion' and status == 'scored'")
-    axes, limit = axes_at(figure, 6.5, 0.7, 2.55, 2.2), verdict.rules["hidden_errors"]["max_error_percent"]
+    axes, limit = axes_at(figure, 6.5, 0.7, 2.55, 2.1), verdict.rules["hidden_errors"]["max_error_percent"]
     means = (lesions["suvpeak_ref"] + lesions["suvpeak_pred"]) / 2
     axes.plot(means, _peak_errors(lesions), color=COLOURS[0], **_DOTS)
     axes.axhspan(-limit, limit, **WITHIN_LIMITS)
@@ -110,9 +110,9 @@ def draw_lesion_agreement(scores: Scores, verdict: AttenuationVerdict) -> Figure
 def draw_changes(changes: pd.DataFrame, verdict: AttenuationVerdict) -> Figure:
     """The paper's figure 9."""
     rows = math.ceil(len(verdict.change) / 4)
-    figure = new_figure("Change of the mean uptake between visits", 0.5 + 2.6 * rows, verdict.simulated)
+    figure = new_figure("Change of the mean uptake between visits", 0.35 + 2.75 * rows, verdict.simulated)
     for number, (voi, summary) in enumerate(verdict.change.items()):
-        axes = axes_at(figure, 0.7 + 2.45 * (number % 4), 0.8 + 2.6 * (number // 4), 1.75, 1.75)
+        axes = axes_at(figure, 0.7 + 2.45 * (number % 4), 0.8 + 2.75 * (number // 4), 1.75, 1.75)
         pairs = changes[changes["voi"] == voi]
         axes.plot(pairs["change_ref"], pairs["change_pred"], color=COLOURS[0], **_DOTS)
         _square(axes)

@@ -16,12 +16,15 @@ Tests = Mapping[tuple[Entrant[AttenuationVerdict], Entrant[AttenuationVerdict]],
 #: A heading, a format, the model's field, and the fields of the baselines.
 _MEASURES = (
     ("ME, %", "+.1f", "me", {"NAC": "nac_me"}),
-    ("NMSE, %", ".1f", "nmse", {"NAC": "nac_nmse", "NAC × gain": "gain_nmse"}),
+    ("NMSE, %", ".2f", "nmse", {"NAC": "nac_nmse", "NAC × gain": "gain_nmse"}),
     ("PSNR, dB", ".1f", "psnr", {"NAC": "nac_psnr"}),
     ("NCC", ".3f", "ncc", {"NAC": "nac_ncc"}),
 )
 _ERRORS = ("|ME|", "NMSE")
 _BASELINES = "A positive ME reads low. NAC is the uncorrected image; gain is its best factor."
+_TESTED = """
+Models are tested against the one with the lowest NMSE in the body.
+* p < 0.05 in a paired t-test by patient, with Holm's correction."""
 
 
 def compare(entrants: Entrants) -> Comparison:
@@ -40,7 +43,7 @@ def compare(entrants: Entrants) -> Comparison:
         title,
         ["", *(voi.replace("_", "\n") for voi in vois)],
         [*_means(entrants, vois, with_sd=False), *_against_the_leader(tests, vois)],
-        _BASELINES + "\n* p < 0.05 in a paired t-test by patient, with Holm's correction." * bool(tests),
+        _BASELINES + _TESTED * bool(tests),
     )
     headers = ["", *map(words, vois)]
     page = [TextTable("Mean ± SD over patients", headers, list(_means(entrants, vois, True)), _BASELINES)]
@@ -77,7 +80,7 @@ def _means(entrants: Entrants, vois: Sequence[str], with_sd: bool) -> Iterator[l
 def _against_the_leader(tests: Tests, vois: Sequence[str]) -> Iterator[list[str]]:
     for _, leader in list(tests)[:1]:
         for error in _ERRORS:
-            yield [f"{error} less that of {leader.label} (the lowest NMSE in the body), points"]
+            yield [f"{error} minus that of {leader.label}, in points: positive is worse"]
             for (model, other), found in tests.items():
                 if other is leader:
                     names = [f"{voi} {error}" for voi in vois]
@@ -87,13 +90,13 @@ def _against_the_leader(tests: Tests, vois: Sequence[str]) -> Iterator[list[str]
 def _every_pair(tests: Tests, vois: Sequence[str], error: str) -> Iterator[list[str]]:
     for (model, other), found in tests.items():
         row = [found.get(f"{voi} {error}") for voi in vois]
-        cells = [f"{test.shown.strip()}\np {p_value(test.p_holm)}" if test else "–" for test in row]
+        cells = [f"{test.shown}\np {p_value(test.p_holm)}" if test else "–" for test in row]
         yield [f"{model.label} − {other.label}", *cells]
 
 
 def _reading(error: str) -> str:
     return (
-        f"The first model's {error} less the second's, in percentage points: positive means that the first "
-        "is worse. Two-sided paired t-tests by patient; p is adjusted by Holm's method over a pair's tests "
-        "of |ME| and NMSE, and * marks p < 0.05."
+        f"The first model's {error} minus the second's, in percentage points: positive means that the first "
+        "is worse. Each scan or lesion counts without its sign. Two-sided paired t-tests by patient; p is "
+        "adjusted by Holm's method over a pair's tests of |ME| and NMSE, and * marks p < 0.05."
     )

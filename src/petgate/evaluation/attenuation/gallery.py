@@ -19,7 +19,7 @@ from petgate.imaging.labels import Organ, connected_parts
 LOWEST_DECADE, BINS_A_DECADE, BINS = -2, 100, 400
 LESIONS_SHOWN, LESION_REACH_MM = 4, 55.0
 #: The ways in which a scan can be the worst.
-KINDS = ("body", "organ", "focus")
+KINDS = ("body", "organ", "invented", "erased")
 _AIR_MM = 15.0
 
 Box = tuple[slice, ...]
@@ -95,13 +95,13 @@ def _faults(
         reads = f"{abs(row['me']):.1f}% {'high' if row['me'] < 0 else 'low'}"
         finding = f"The largest error in an organ: the {words(row['voi'])} reads {reads}"
         yield "organ", _middle(organs == Organ[row["voi"].upper()]), finding, abs(row["me"])
-    size_ml, kind = max((body[f"{kind}_ml"], kind) for kind in ("invented", "erased"))
-    if size_ml >= limits.focus_ml:
-        hot, cold = (predicted, reference) if kind == "invented" else (reference, predicted)
-        apart = (hot.astype(np.float64) - cold > limits.focus_suv) & (hot > limits.focus_factor * cold)
-        parts = connected_parts(apart & (organs > 0))
-        largest = parts == np.bincount(parts[parts > 0], minlength=1).argmax()
-        yield "focus", _middle(largest), f"The largest {kind} focus: {size_ml:.1f} mL", size_ml
+    for kind, hot, cold in (("invented", predicted, reference), ("erased", reference, predicted)):
+        if (size_ml := body[f"{kind}_ml"]) >= limits.focus_ml:
+            apart = hot.astype(np.float64) - cold > limits.focus_suv
+            apart &= (hot > np.float64(limits.focus_factor) * cold) & (organs > 0)
+            parts = connected_parts(apart)
+            largest = parts == np.bincount(parts[apart]).argmax()
+            yield kind, _middle(largest), f"The largest {kind} focus: {size_ml:.1f} mL", size_ml
 
 
 def _lesions(scorer: Scorer, images: Mapping[str, Image], rows: list[Row]) -> Iterator[Cut]:

@@ -43,8 +43,12 @@ def plot_curves(curves: Sequence[Mapping[str, float]], recipe: str, simulated: b
 
 def draw_comparison(entrants: Sequence[Entrant[AttenuationVerdict]], vois: Sequence[str]) -> Figure:
     verdicts = [entrant.verdict for entrant in entrants]
-    figure = new_figure("Means over patients", 5.2, any(verdict.simulated for verdict in verdicts))
-    me, psnr = axes_at(figure, 0.8, 0.45, 6.7, 2.35), axes_at(figure, 0.8, 3.3, 6.7, 1.5)
+    figure = new_figure(
+        "Means over patients",
+        5.3 + 0.2 * (len(entrants) // 3 + 1),
+        any(verdict.simulated for verdict in verdicts),
+    )
+    me, psnr = axes_at(figure, 0.8, 0.45, 9.0, 2.35), axes_at(figure, 0.8, 3.3, 9.0, 1.5)
     for number, (entrant, verdict) in enumerate(zip(entrants, verdicts, strict=True)):
         rows = list(verdict.summary.values())
         places = [vois.index(voi) + 0.7 * ((number + 0.5) / len(entrants) - 0.5) for voi in verdict.summary]
@@ -60,8 +64,8 @@ def draw_comparison(entrants: Sequence[Entrant[AttenuationVerdict]], vois: Seque
         psnr.axhspan(limits["min_psnr_db"], limits["psnr_cap_db"], **WITHIN_LIMITS)
     for axes, label in ((me, "ME ± SD, % (positive reads low)"), (psnr, "PSNR, dB")):
         axes.set(ylabel=label, xlim=(-0.5, max(len(vois), 1) - 0.5))
-        axes.set_xticks(range(len(vois)), [words(voi) for voi in vois], size=8.5)
+        axes.set_xticks(range(len(vois)), [words(voi) for voi in vois])
         axes.vlines(np.arange(1, len(vois)) - 0.5, 0, 1, "#e6e9ed", transform=axes.get_xaxis_transform())
-    note = "† pretrained" if any(entrant.pretrained for entrant in entrants) else None
-    me.legend(loc="upper left", bbox_to_anchor=(1, 1), title=note, alignment="left")
+    note = "† pretrained on simulated patients" if any(entrant.pretrained for entrant in entrants) else None
+    figure.legend(loc="lower center", ncols=3, title=note)
     return figure

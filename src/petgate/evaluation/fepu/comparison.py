@@ -40,8 +40,8 @@ def compare(entrants: Sequence[Entrant[FepuVerdict]]) -> Comparison:
             ]
             for (model, other), found in tests.items()
         ],
-        "The first model's share less the second's, in percentage points: positive means that the first is "
-        "worse. Two-sided paired t-tests by patient, with Holm's correction; * marks p < 0.05.",
+        "The first model's share minus the second's, in percentage points: positive means that the first "
+        "is worse. Two-sided paired t-tests by patient, with Holm's correction; * marks p < 0.05.",
     )
     more = [pairs] if tests else []
     terminal = [replace(means, title=f"FEPU accuracy and recall, %: {size}"), *more]
