@@ -45,8 +45,8 @@ def build(root):
     for name, width in GAIN_PER_THOUSAND.items():
         recipe = f"network: gain.py\nobjective: supervised\niterations: 1\nwidth: {width}\n"
         (root / "models" / f"{name}.yaml").write_text(recipe)
-        for command in ("train", "evaluate"):
-            result = petgate(command, name, cwd=root)
+        for command in (["train"], ["evaluate", "--no-figures" if name == "close" else "--figures"]):
+            result = petgate(*command, name, cwd=root)
             assert result.status == 0, result.output
 
 

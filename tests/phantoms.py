@@ -14,7 +14,7 @@ from petgate.evaluation.attenuation.scoring import Scorer
 from petgate.evaluation.leakage import Overlap
 from petgate.evaluation.policy import read_policy
 from petgate.imaging.nifti import write_nifti
-from petgate.imaging.volume import Volume
+from petgate.imaging.volume import Provenance, Volume
 
 ROOT = Path(__file__).parents[1]
 DEFAULT = read_policy(ROOT / "evaluation" / "default.yaml", Rules)
@@ -46,6 +46,10 @@ def study(patient=0, visit=1, lesion_suv=(9.0, 6.0), **cells):
     body = {"sex": "M", "weight_kg": 80.0, "height_cm": 180.0, "line": 2 + 3 * patient + visit}
     scan = Scan(f"P{patient:02}", str(visit), "holdout", **body | cells)
     return Study(scan, Volume(ac, AFFINE), Volume(nac, AFFINE), organs, lesions)
+
+
+def simulated(one):
+    return replace(one, ac=replace(one.ac, provenance=Provenance(simulated=True)))
 
 
 def holdout(patients=10, visits=1):

@@ -28,7 +28,7 @@ def test_the_pipeline_records_an_insufficient_verdict_and_the_gate_keeps_the_mod
     assert (verdict["task"], verdict["verdict"], verdict["scans"]) == ("fepu", "insufficient", 6)
     assert verdict["confusions"].keys() >= {"pet", "ct", "pet_ct", "selective", "position"}
     assert len(pd.read_csv(folder / "metrics.csv")) == 6
-    assert "Simulated data" in (folder / "report.html").read_text()
+    assert all(text in (folder / "report.html").read_text() for text in ("Simulated data", 'id="worst-3"'))
     assert not any(b"sim0-" in file.read_bytes() for file in (workspace / "results/models/fepu").iterdir())
     assert petgate("promote", "fepu", cwd=workspace).status == 3
     assert petgate("label", f"{SCAN}/ac.nii.gz", "out.nii.gz", cwd=workspace).status == 3

@@ -14,6 +14,7 @@ from commands import petgate, start
 from playwright.sync_api import expect
 
 from petgate.imaging.nifti import read_nifti
+from petgate.registry.store import Store
 
 
 @contextlib.contextmanager
@@ -79,7 +80,37 @@ def test_the_page_labels_a_scan_with_its_ct_as_the_command_does(workspace, page)
     assert liver[tuple(np.multiply(shares, liver.shape).astype(int))]
 
 
-def test_ui_shows_the_workspaces_models(workspace):
-    with serving("ui", cwd=workspace / "models") as client:
-        found = client.get("/api/2.0/mlflow/model-versions/search").json()["model_versions"]
-    assert {"key": "recipe", "value": "cyclegan"} in [tag for version in found for tag in version["tags"]]
+def test_two_runs_line_up_in_mlflows_ui_and_a_version_shows_its_card(gated, page):
+    registry = Store(gated).client
+    run = registry.get_run(registry.get_model_version("attenuation", "3").run_id).info
+    experiment, slowly = run.experiment_id, {"timeout": 60_000}
+    with serving("ui", cwd=gated / "models") as client:
+        home, elsewhere = str(client.base_url), []
+        page.route(
+            lambda url: not url.startswith((home, "blob:")),
+            lambda route: (elsewhere.append(route.request.url), route.abort()),
+        )
+        page.goto(f"{home}/#/experiments/{experiment}")
+        for name in ("exact v1", "biased v3"):
+            row = page.get_by_role("row").filter(has_text=name).first
+            row.get_by_role("checkbox").check()
+        expect(page.get_by_text("real training scans").first).to_be_visible(**slowly)
+        page.get_by_role("button", name="Compare").click()
+        liver = page.get_by_role("row").filter(has_text="liver_me").get_by_role("cell")
+        expect(liver).to_have_count(2, **slowly)
+        assert sorted(round(float(text), 1) for text in liver.all_inner_texts()) == [-10, -0.1]
+
+        page.goto(f"{home}/#/models/attenuation/versions/3")
+        expect(page.get_by_text("FAIL under the policy default")).to_be_visible(**slowly)
+        expect(page.get_by_text("thresholds: body |ME| is 10%, must be < 4% (reads high)")).to_be_visible(
+            **slowly
+        )
+
+        page.goto(f"{home}/#/experiments/{experiment}/runs/{run.run_id}/artifacts/report.html")
+        report = page.frame_locator("iframe")
+        expect(report.locator("h1")).to_have_text("attenuation/3 (biased): fail", **slowly)
+        assert (
+            report.locator("#errors img").evaluate("image => image.decode().then(() => image.naturalWidth)")
+            > 1000
+        )
+    assert elsewhere == []

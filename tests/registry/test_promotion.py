@@ -88,7 +88,10 @@ def test_a_trial_under_a_loose_policy_is_not_a_verdict_to_promote_on(gated):
     (gated / "evaluation" / "loose.yaml").write_text(
         default.replace("percent: 4", "percent: 20").replace("db: 30", "db: 9")
     )
-    assert petgate("evaluate", "biased", "--policy", "loose", "--out", "trial", cwd=gated).status == 0
+    assert (
+        petgate("evaluate", "biased", "--no-figures", "--policy", "loose", "--out", "trial", cwd=gated).status
+        == 0
+    )
     assert petgate("promote", "biased", cwd=gated).status == 3
 
 
@@ -104,7 +107,7 @@ def test_a_trial_under_a_loose_policy_is_not_a_verdict_to_promote_on(gated):
 )
 def test_a_model_remembers_what_it_learned_from_after_the_cohort_forgets(gated, leaked, named):
     phantoms.save_cohort([*STUDIES[:7], leaked, *STUDIES[8:10]], gated / "data")
-    petgate("evaluate", "exact", cwd=gated)
+    petgate("evaluate", "exact", "--no-figures", cwd=gated)
     assert f"evidence: {named} is 1" in petgate("promote", "exact", cwd=gated).output
 
 
@@ -122,9 +125,11 @@ def test_a_worse_challenger_needs_replace_and_a_reason(gated):
 def test_a_champion_must_be_scored_on_a_new_hold_out_before_it_is_challenged(gated):
     petgate("promote", "close", cwd=gated)
     phantoms.save_cohort([*STUDIES, study(20)], gated / "data")
-    assert "Versions tried on this hold-out: 1" in petgate("evaluate", "exact", cwd=gated).text
+    assert (
+        "Versions tried on this hold-out: 1" in petgate("evaluate", "exact", "--no-figures", cwd=gated).text
+    )
     assert "has not been scored on this hold-out" in petgate("promote", "exact", cwd=gated).text
-    petgate("evaluate", "attenuation/2", cwd=gated)
+    petgate("evaluate", "attenuation/2", "--no-figures", cwd=gated)
     assert (petgate("promote", "exact", cwd=gated).status, alias(gated)) == (0, 1)
 
 
@@ -147,7 +152,7 @@ def test_rollback_does_not_bring_back_a_model_that_has_failed_since(gated):
     petgate("promote", "exact", cwd=gated)
     policy = gated / "evaluation" / "default.yaml"
     policy.write_text(policy.read_text().replace("me_percent: 4", "me_percent: 1"))
-    petgate("evaluate", "close", cwd=gated)
+    petgate("evaluate", "close", "--no-figures", cwd=gated)
     assert (petgate("rollback", "attenuation", cwd=gated).status, alias(gated)) == (3, 1)
 
 
@@ -166,4 +171,7 @@ def test_the_history_cannot_be_rewritten_and_outlives_deletion_in_the_ui(gated):
 def test_hold_out_rows_without_a_nac_are_listed_in_the_verdict(gated):
     scans = read_cohort(phantoms.save_cohort([study(20), *STUDIES], gated / "data")).scans
     write_cohort(gated / "data" / "cohort.csv", [replace(scans[0], nac=None), *scans[1:]])
-    assert "hold-out rows that lack this task's images" in petgate("evaluate", "exact", cwd=gated).text
+    assert (
+        "hold-out rows that lack this task's images"
+        in petgate("evaluate", "exact", "--no-figures", cwd=gated).text
+    )

@@ -33,12 +33,14 @@ def _verdict(verdict: Verdict | None) -> Iterator[str]:
 def _facts(task: str, run: RunData, verdict: Verdict | None) -> str:
     facts = {"Model": f"{task}, from the recipe {run.tags.get('recipe')}"}
     if says_pretrained(run):
-        facts["Pretrained"] = f"it was {PRETRAINED}"
-    facts["Trained on"] = f"{run.tags.get('training_data')} scans ({run.tags.get('training_sha256', '')[:8]})"
+        facts["Head start"] = PRETRAINED
+    facts["Trained on"] = f"{run.tags.get('training_data')} scans"
     if verdict:
         kind = "simulated" if verdict.simulated else "real"
         size = f"{verdict.scans} {kind} scans of {verdict.patients} patients"
-        facts["Tested on"] = f"{size} ({verdict.hashes.holdout[:8]})"
+        facts["Tested on"] = f"{size} (hold-out {verdict.hashes.holdout[:8]})"
+        if headline := verdict.headline():
+            facts["Scores"] = "; ".join(_score(name, value) for name, value in headline.items())
         if verdict.domain and verdict.domain.tracers:
             facts["Tracers tested"] = ", ".join(verdict.domain.tracers)[:200]
     facts["Use"] = "research, not clinical" + "; no evidence on patients" * (not verdict or verdict.simulated)
@@ -51,14 +53,16 @@ def _facts(task: str, run: RunData, verdict: Verdict | None) -> str:
 def _evidence(verdict: Verdict | None) -> Iterator[str]:
     if verdict is None:
         return
-    if headline := verdict.headline():
-        names = [f"{name}, {'dB' if 'psnr' in name else '%'}".replace("_", " ") for name in headline]
-        rows = names, ["--:"] * len(names), [figure(value, ".1f") for value in headline.values()]
-        yield "\n".join(f"| {' | '.join(row)} |" for row in rows)
     if objections := verdict.objections:
         yield f"Checks not met: {len(objections)}" + ", among them:" * (len(objections) > _OBJECTIONS_SHOWN)
         yield "\n".join(f"- {_text(str(check))}" for check in objections[:_OBJECTIONS_SHOWN])
     yield "The whole evaluation is `report.html`, among the run's artifacts."
+    yield "Promote with `petgate promote`, which asks the gate; not with this page's button or aliases."
+
+
+def _score(name: str, value: float) -> str:
+    spoken = " ".join(word.upper() if word in ("me", "nmse", "psnr") else word for word in name.split("_"))
+    return f"{spoken} {figure(value, '.1f')}{' dB' if 'psnr' in name else '%'}"
 
 
 def _text(text: str) -> str:

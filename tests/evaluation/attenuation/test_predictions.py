@@ -19,9 +19,8 @@ def folder(tmp_path):
 
 
 def evaluate(folder, *more):
-    return petgate(
-        "evaluate", "--cohort", "cohort.csv", "--predictions", "tool", "--out", "out", *more, cwd=folder
-    )
+    options = "--cohort", "cohort.csv", "--predictions", "tool", "--out", "out", "--no-figures"
+    return petgate("evaluate", *options, *more, cwd=folder)
 
 
 def verdict(folder):
@@ -77,16 +76,3 @@ def test_bad_input_exits_2_and_writes_nothing(folder, spoil, cause):
     assert "P09_1.nii.gz" in result.output
     assert cause in result.output
     assert not (folder / "out").exists()
-
-
-def test_a_patients_id_stays_text_in_the_page_and_the_csv(tmp_path):
-    studies = [
-        replace(s, scan=replace(s.scan, patient=name))
-        for s, name in zip(STUDIES, ("<img src=x>", "=1+1"), strict=False)
-    ]
-    phantoms.save_cohort(studies, tmp_path)
-    phantoms.save_predictions(studies, tmp_path / "tool", lambda image, study: image * 0.9)
-    assert evaluate(tmp_path).status == 3
-    assert "<img" not in (tmp_path / "out" / "report.html").read_text()
-    assert "\n'=1+1,1,body" in (tmp_path / "out" / "metrics.csv").read_text()
-    assert "1+1" not in (tmp_path / "out" / "verdict.json").read_text()

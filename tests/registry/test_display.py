@@ -1,0 +1,51 @@
+"""What MLflow shows of the runs and versions."""
+
+import math
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import phantoms
+from commands import petgate
+from gated_workspace import STUDIES
+from mlflow.entities import RunData, RunTag
+
+from petgate.registry.card import model_card
+from petgate.registry.store import Store
+
+
+def run_of(root, version):
+    client = Store(root).client
+    return client.get_run(client.get_model_version("attenuation", str(version)).run_id)
+
+
+def test_a_run_has_both_datasets_and_the_charts_but_no_picture_of_a_real_scan(gated):
+    run = run_of(gated, 3)
+    assert {one.dataset.name for one in run.inputs.dataset_inputs} == {"real training scans", "real hold-out"}
+    folder = gated / "mlruns" / "attenuation" / run.info.run_id / "artifacts"
+    pictures = {file.stem for file in folder.rglob("*.png")}
+    assert pictures == {"training", "errors", "joint-histograms", "lesions"}
+    assert [b'id="worst' in file.read_bytes() for file in folder.rglob("report.html")] == [False, False]
+    assert 'id="worst-body"' in (gated / "results/evaluations/biased/report.html").read_text()
+
+
+def test_nothing_of_an_earlier_evaluation_passes_for_the_latest(gated):
+    no_hearts = [replace(one, organs=np.where(one.organs == 4, 1, one.organs)) for one in STUDIES]
+    phantoms.save_cohort(no_hearts, gated / "data")
+    petgate("evaluate", "biased", "--no-figures", cwd=gated)
+    run = run_of(gated, 3)
+    assert math.isnan(run.data.metrics["heart_me"])
+    assert run.data.metrics.keys() == run_of(gated, 1).data.metrics.keys()
+    assert not list((gated / "mlruns" / "attenuation" / run.info.run_id).rglob("errors.png"))
+
+
+def test_a_version_that_has_not_been_evaluated_says_so(gated):
+    shutil.rmtree(gated / "mlruns")
+    petgate("register", "exact", cwd=gated)
+    assert Store(gated).client.get_model_version("attenuation", "4").description.startswith("**Not evaluated")
+    assert "attenuation/4 (exact): not evaluated" in petgate("compare", "attenuation/4", cwd=gated).text
+
+
+def test_a_name_in_a_card_is_no_markup():
+    card = model_card("fepu", RunData(tags=[RunTag("recipe", "![x](y) <b> _z_ my_net")]), None)
+    assert "&#33;&#91;x&#93;(y) &#60;b&#62; &#95;z&#95; my_net" in card
