@@ -15,6 +15,7 @@ from playwright.sync_api import expect
 
 from petgate.imaging.nifti import read_nifti
 from petgate.registry.store import Store
+from petgate.registry.ui import links
 
 
 @contextlib.contextmanager
@@ -90,16 +91,21 @@ def test_two_runs_line_up_in_mlflows_ui_and_a_version_shows_its_card(gated, page
             lambda url: not url.startswith((home, "blob:")),
             lambda route: (elsewhere.append(route.request.url), route.abort()),
         )
-        page.goto(f"{home}/#/experiments/{experiment}")
+        page.set_viewport_size({"width": 2400, "height": 2400})
+        page.goto(links(Store(gated), client.base_url.port)["attenuation"])
+        expect(page.get_by_role("gridcell", name="fail", exact=True)).to_be_visible(**slowly)
         for name in ("exact v1", "biased v3"):
             row = page.get_by_role("row").filter(has_text=name).first
-            row.get_by_role("checkbox").check()
+            row.get_by_role("checkbox", name="row selection").check()
         expect(page.get_by_text("real training scans").first).to_be_visible(**slowly)
-        page.get_by_role("button", name="Compare").click()
-        liver = page.get_by_role("row").filter(has_text="liver_me").get_by_role("cell")
-        expect(liver).to_have_count(2, **slowly)
-        assert sorted(round(float(text), 1) for text in liver.all_inner_texts()) == [-10, -0.1]
-
+        page.screenshot(path="/tmp/rp/shots/ui-runs.png")
+        page.get_by_role("button", name="Compare", exact=True).click()
+        cells = [
+            page.get_by_role("grid").get_by_text(text, exact=True) for text in ("body_me", "-0.1", "-10")
+        ]
+        middles = [box["y"] + box["height"] / 2 for box in (cell.first.bounding_box() for cell in cells)]
+        assert max(middles) - min(middles) < 10
+        page.screenshot(path="/tmp/rp/shots/ui-compare2.png")
         page.goto(f"{home}/#/models/attenuation/versions/3")
         expect(page.get_by_text("FAIL under the policy default")).to_be_visible(**slowly)
         expect(page.get_by_text("thresholds: body |ME| is 10%, must be < 4% (reads high)")).to_be_visible(
@@ -107,6 +113,7 @@ def test_two_runs_line_up_in_mlflows_ui_and_a_version_shows_its_card(gated, page
         )
 
         page.goto(f"{home}/#/experiments/{experiment}/runs/{run.run_id}/artifacts/report.html")
+        page.screenshot(path="/tmp/rp/shots/ui-x.png")
         report = page.frame_locator("iframe")
         expect(report.locator("h1")).to_have_text("attenuation/3 (biased): fail", **slowly)
         assert (

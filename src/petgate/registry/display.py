@@ -12,6 +12,9 @@ from petgate.evaluation.verdict import Verdict
 from petgate.registry.card import model_card
 from petgate.registry.store import Store
 
+#: A saved view of a task's runs. MLflow's own first view has neither a verdict nor a metric.
+VIEW = "verdicts"
+VIEW_TAG = f"mlflow.sharedViewState.{VIEW}"
 _FIGURES = "figures"
 
 
@@ -44,6 +47,11 @@ def show_evaluation(store: Store, number: int, run_id: str, evaluation: Evaluati
         store, run_id, f"{data} hold-out", verdict.hashes.holdout, "evaluation", json.dumps(profile)
     )
     _show_card(store, verdict.task, number, run_id, verdict)
+    columns = ["attributes.`Dataset`", "params.`pretrained`", "tags.`verdict`"]
+    columns += [f"metrics.`{name}`" for name in verdict.headline() if name in verdict.figures()]
+    client.set_experiment_tag(
+        store.experiment(verdict.task), VIEW_TAG, json.dumps({"selectedColumns": columns})
+    )
     artifacts = store.artifacts(run_id)
     if artifacts.list_artifacts(_FIGURES):
         artifacts.delete_artifacts(_FIGURES)

@@ -4,11 +4,24 @@ import os
 import sys
 from typing import NoReturn
 
+from petgate.registry.display import VIEW, VIEW_TAG
 from petgate.registry.store import Store
+
+
+def links(store: Store, port: int) -> dict[str, str]:
+    """To each task's runs. Without `workflowType`, MLflow opens an empty page for language models."""
+    view = f"workflowType=machine_learning&viewStateShareKey={VIEW}"
+    return {
+        experiment.name: f"http://127.0.0.1:{port}/#/experiments/{experiment.experiment_id}/runs?{view}"
+        for experiment in store.client.search_experiments(order_by=["name"])
+        if VIEW_TAG in experiment.tags
+    }
 
 
 def become_ui(store: Store, port: int) -> NoReturn:
     """Replace this process with the UI's server, so that stopping one stops the other."""
+    for task, link in links(store, port).items():
+        print(f"The {task} runs: {link}", flush=True)
     settings = {
         # Not as an argument, where other users could read a password in it.
         "MLFLOW_BACKEND_STORE_URI": store.uri,
