@@ -45,9 +45,6 @@ def test_a_run_records_params_curves_voi_metrics_and_hashes(workspace):
     assert (data.params["objective"], data.params["seed"]) == ("cycle", "0")
     assert [point.step for point in client.get_metric_history(run_id, "validation_nmse")] == [5, 10, 15, 20]
     assert data.metrics["liver_me"] == verdict["summary"]["liver"]["me"]
-    for other in "23":
-        run_id = client.get_model_version("attenuation", other).run_id
-        assert client.get_run(run_id).data.metrics.keys() == data.metrics.keys()
     assert data.tags["cohort_md5"] in (workspace / "data.dvc").read_text()
     assert re.fullmatch(r"[\d.]+\+\w{12}", data.tags["code_version"])
 

@@ -98,14 +98,12 @@ def test_two_runs_line_up_in_mlflows_ui_and_a_version_shows_its_card(gated, page
             row = page.get_by_role("row").filter(has_text=name).first
             row.get_by_role("checkbox", name="row selection").check()
         expect(page.get_by_text("real training scans").first).to_be_visible(**slowly)
-        page.screenshot(path="/tmp/rp/shots/ui-runs.png")
         page.get_by_role("button", name="Compare", exact=True).click()
         cells = [
             page.get_by_role("grid").get_by_text(text, exact=True) for text in ("body_me", "-0.1", "-10")
         ]
         middles = [box["y"] + box["height"] / 2 for box in (cell.first.bounding_box() for cell in cells)]
         assert max(middles) - min(middles) < 10
-        page.screenshot(path="/tmp/rp/shots/ui-compare2.png")
         page.goto(f"{home}/#/models/attenuation/versions/3")
         expect(page.get_by_text("FAIL under the policy default")).to_be_visible(**slowly)
         expect(page.get_by_text("thresholds: body |ME| is 10%, must be < 4% (reads high)")).to_be_visible(
@@ -113,7 +111,6 @@ def test_two_runs_line_up_in_mlflows_ui_and_a_version_shows_its_card(gated, page
         )
 
         page.goto(f"{home}/#/experiments/{experiment}/runs/{run.run_id}/artifacts/report.html")
-        page.screenshot(path="/tmp/rp/shots/ui-x.png")
         report = page.frame_locator("iframe")
         expect(report.locator("h1")).to_have_text("attenuation/3 (biased): fail", **slowly)
         assert (

@@ -6,9 +6,10 @@ from dataclasses import replace
 
 import numpy as np
 import phantoms
+import pytest
 from commands import petgate
 from gated_workspace import STUDIES
-from mlflow.entities import RunData, RunTag
+from mlflow.entities import Param, RunData, RunTag
 
 from petgate.registry.card import model_card
 from petgate.registry.store import Store
@@ -44,6 +45,12 @@ def test_a_version_that_has_not_been_evaluated_says_so(gated):
     petgate("register", "exact", cwd=gated)
     assert Store(gated).client.get_model_version("attenuation", "4").description.startswith("**Not evaluated")
     assert "attenuation/4 (exact): not evaluated" in petgate("compare", "attenuation/4", cwd=gated).text
+
+
+@pytest.mark.parametrize(("param", "said"), [("True", True), ("own.safetensors", True), ("False", False)])
+def test_a_card_says_pretrained_whichever_weights_it_started_from(param, said):
+    run = RunData(params=[Param("pretrained", param)])
+    assert ("pretrained on simulated patients" in model_card("attenuation", run, None)) == said
 
 
 def test_a_name_in_a_card_is_no_markup():

@@ -14,7 +14,8 @@ _OBJECTIONS_SHOWN = 6
 
 
 def says_pretrained(run: RunData) -> bool:
-    return run.params.get("pretrained") == "True"
+    """The param is true, false, or the name of a file of weights."""
+    return run.params.get("pretrained", "False") != "False"
 
 
 def model_card(task: str, run: RunData, verdict: Verdict | None) -> str:

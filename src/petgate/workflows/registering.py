@@ -26,14 +26,8 @@ def register_recipe(workspace: Workspace, name: str) -> Version:
     if pointer.exists() and (md5 := re.search(r"md5: (\S+)", pointer.read_text())):
         tags["cohort_md5"] = md5[1]
     task = task_named(lineage.task)
-    # The terms of a loss differ from one objective to the next. They are in the plot, so that every run
-    # has the same metrics.
-    curves = [
-        {key: value for key, value in point.items() if key == "loss_paired" or not key.startswith("loss_")}
-        for point in lineage.curves
-    ]
     plot = workspace.results / "curves" / f"{name}.png"
-    run = Run(task.name, name, lineage.params | {"recipe": name}, tags, curves, plot, task.package)
+    run = Run(task.name, name, lineage.params | {"recipe": name}, tags, lineage.curves, plot, task.package)
     version = register(Store(workspace.root), folder, run)
     atomic.write_text(
         workspace.results / "receipts" / f"{name}.json", json.dumps(asdict(version), indent=2) + "\n"
