@@ -33,7 +33,7 @@ def capture(page: Page, file: Path, parts: list[tuple[str, str]], out: Path) -> 
     for strip in strips:
         picture.paste(strip, (0, top))
         top += strip.height
-    palette = picture.quantize(192, Image.Quantize.MAXCOVERAGE, kmeans=8, dither=Image.Dither.NONE)
+    palette = picture.quantize(256, Image.Quantize.MEDIANCUT, kmeans=20, dither=Image.Dither.NONE)
     palette.save(out, optimize=True)
     print(f"{out}: {out.stat().st_size // 1000} kB")
 

@@ -44,7 +44,7 @@ def style() -> AbstractContextManager[None]:
 
 def new_figure(title: str, height_in: float, simulated: bool) -> Figure:
     """A figure gets copied out of its report, so each says for itself that it is simulated."""
-    figure = Figure(figsize=(WIDTH_IN, height_in), dpi=130)
+    figure = Figure(figsize=(WIDTH_IN, height_in), dpi=120)
     top = 1 - 0.1 / height_in
     figure.text(0.008, top, title, va="top", size=11, weight="bold")
     if simulated:
@@ -66,7 +66,7 @@ def colour_bar(image: ScalarMappable, axes: Axes, label: str, ticks: Sequence[fl
 
 def png(figure: Figure) -> bytes:
     stream = io.BytesIO()
-    figure.savefig(stream, format="png", dpi=figure.dpi, pil_kwargs={"compress_level": 4})
+    figure.savefig(stream, format="png", dpi=figure.dpi, pil_kwargs={"compress_level": 3})
     return stream.getvalue()
 
 

@@ -45,7 +45,7 @@ def draw_comparison(entrants: Sequence[Entrant[AttenuationVerdict]], vois: Seque
     verdicts = [entrant.verdict for entrant in entrants]
     figure = new_figure(
         "Means over patients",
-        5.3 + 0.2 * (len(entrants) // 3 + 1),
+        5.45 + 0.2 * (len(entrants) // 3 + 1),
         any(verdict.simulated for verdict in verdicts),
     )
     me, psnr = axes_at(figure, 0.8, 0.45, 9.0, 2.35), axes_at(figure, 0.8, 3.3, 9.0, 1.5)

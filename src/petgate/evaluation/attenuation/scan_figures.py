@@ -40,7 +40,7 @@ def draw_scan(cut: Cut) -> Figure:
         "difference": ("Difference", "RdBu_r", -(span := _span(planes["difference"], least=0.1)), span),
     }
     if "nac" in planes:
-        panels = {"nac": ("NAC", "gray_r", 0, _span(planes["nac"], least=1e-3)), **panels}
+        panels = {"nac": ("NAC", "gray_r", 0, _span(planes["nac"], least=1e-3, percentile=97)), **panels}
     across, deep, long = np.multiply(cut.shape, cut.spacing_mm)
     step_mm = across + deep + 3 * _GAP_MM
     width_mm, height_mm = len(panels) * step_mm - 2 * _GAP_MM, long + _GAP_MM + deep
