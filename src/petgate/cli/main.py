@@ -1,6 +1,5 @@
 """The `petgate` command."""
 
-import os
 import signal
 import sys
 from collections.abc import Callable
@@ -33,9 +32,6 @@ for stage in (pipeline.fingerprint, pipeline.register):
 
 
 def main() -> None:
-    os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
-    # MLflow's default is to retry a server that is down for minutes.
-    os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "2")
     # As an exception, so that half-written files are cleared away.
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     try:

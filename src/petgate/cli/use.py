@@ -112,8 +112,9 @@ def ui(port: Port = 5000) -> None:
 
     root = Workspace.find().root
     store = Store(root)
-    if store.uri.startswith(("http:", "https:")):
-        console.print("MLFLOW_TRACKING_URI names a server, which has the UI: open that address.")
+    if store.address:
+        store.client.search_experiments(max_results=1)  # to say so if it is down
+        console.print(f"The shared registry has its own UI: open {store.address}", soft_wrap=True)
         return
     _listen(port).close()
     console.print(f"MLflow's UI will be at http://127.0.0.1:{port}. Ctrl-C stops it.")

@@ -1,22 +1,17 @@
 """The append-only record of evaluations, promotions, rollbacks and refusals.
 
-Entries are the numbered params of one MLflow run. MLflow lets nobody change or delete a param, and refuses
-a second value for a key, so two writers cannot both add entry N.
-
-Moving the champion takes three steps: an `intended` entry, the alias, a `done` entry. The alias is the one
-that counts: after a kill between steps, it tells whether the intention was carried out.
+`ledger.py` keeps its lines, and `amending.py` adds to them.
 """
 
 import getpass
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any, Literal
 
-from mlflow.entities import ViewType
-from mlflow.exceptions import MlflowException
 from pydantic import Field
 
-from petgate.errors import BadInput, Refused
+from petgate.errors import BadInput
+from petgate.registry.ledger import experiment_name, read_lines
 from petgate.registry.store import Store
 from petgate.settings import Record
 
@@ -68,7 +63,7 @@ class History:
 
     @property
     def unsettled(self) -> Entry | None:
-        """How the last move ended, if its process was killed before it could say."""
+        """How the last move stands if its process has not said, or was killed first. The alias tells."""
         if not self.entries or self.entries[-1].state != "intended":
             return None
         last = self.entries[-1]
@@ -110,65 +105,18 @@ class History:
 
 
 def read_history(store: Store, task: str) -> History:
-    with store.lock:
-        run = _ledger(store, task)
-        params = run.data.params if run else {}
+    """It waits for nobody. The alias is read between two equal readings of the record, so they match."""
+    before, lines = None, read_lines(store, task)
+    while lines != before:
         models = store.client.search_registered_models(f"name = '{task}'")
         alias = store.client.get_registered_model(task).aliases.get(ALIAS) if models else None
+        before, lines = lines, read_lines(store, task)
     try:
-        entries = tuple(Entry.model_validate_json(params[_key(number)]) for number in range(len(params)))
-    except (KeyError, ValueError) as error:
+        entries = tuple(map(Entry.model_validate_json, lines))
+    except ValueError as error:
         raise BadInput(
-            _experiment(task),
+            experiment_name(task),
             "it is damaged in MLflow, or from a newer petgate",
             "Upgrade, or restore the store",
         ) from error
     return History(task, entries, None if alias is None else int(alias))
-
-
-def append(store: Store, history: History, entry: Entry | None) -> History:
-    """Settle the last move, then add `entry`. The caller has held the lock since reading `history`."""
-    entries = list(history.entries)
-    run = _ledger(store, history.task)
-    if run is None:
-        note = {"mlflow.note.content": "Read this record with `petgate history`."}
-        run = store.client.create_run(
-            store.experiment(_experiment(history.task)), tags=note, run_name="history"
-        )
-        store.client.set_terminated(run.info.run_id)
-    store.wake(run.info.run_id)
-    for new in filter(None, (history.unsettled, entry)):
-        try:
-            store.client.log_param(run.info.run_id, _key(len(entries)), new.model_dump_json())
-        except MlflowException as error:
-            raise Refused("the history changed meanwhile, or cannot be written. Try again.") from error
-        entries.append(new)
-    return replace(history, entries=tuple(entries))
-
-
-def move_champion(store: Store, history: History, entry: Entry) -> None:
-    """Point the alias at the entry's version, on the record."""
-    history = append(store, history, entry.model_copy(update={"state": "intended"}))
-    if entry.version is None:
-        store.client.delete_registered_model_alias(history.task, ALIAS)
-    else:
-        store.client.set_registered_model_alias(history.task, ALIAS, str(entry.version))
-    append(store, replace(history, alias=entry.version), None)
-
-
-def _ledger(store: Store, task: str) -> Any:
-    experiment = store.client.get_experiment_by_name(_experiment(task))
-    if experiment is None:
-        return None
-    runs = store.client.search_runs(
-        [experiment.experiment_id], run_view_type=ViewType.ALL, max_results=1, order_by=["start_time ASC"]
-    )
-    return runs[0] if runs else None
-
-
-def _key(number: int) -> str:
-    return f"{number + 1:06}"
-
-
-def _experiment(task: str) -> str:
-    return f"{task}-history"

@@ -9,15 +9,8 @@ import pandas as pd
 from petgate.errors import BadInput, Refused
 from petgate.evaluation.verdict import Verdict
 from petgate.registry import verdicts
-from petgate.registry.history import (
-    MAX_DETAIL,
-    MAX_REASON,
-    Entry,
-    History,
-    append,
-    move_champion,
-    read_history,
-)
+from petgate.registry.amending import amend, append, move_champion
+from petgate.registry.history import MAX_DETAIL, MAX_REASON, Entry, History, read_history
 from petgate.registry.store import Store
 from petgate.registry.versions import Version, all_versions, model_files
 
@@ -49,8 +42,8 @@ def promote(
     reason = _one_line(reason)
     if replace and not reason:
         raise BadInput("--replace", "it needs a reason for the history", 'Add --reason "..."')
-    with store.lock:
-        history = read_history(store, version.task)
+
+    def decide(history: History) -> Promotion:
         evaluated = next(iter(history.evaluations(version.number)), None)
         unevaluated = Entry(
             task=version.task, action="promote", state="done", version=version.number, recipe=version.recipe
@@ -70,12 +63,14 @@ def promote(
             move_champion(store, history, entry)
         return Promotion(entry, moved, history.versions_tried(standard.holdout_sha256))
 
+    return amend(store, version.task, decide)
+
 
 def rollback(store: Store, task: str, reason: str = "", withdraw: bool = False) -> Entry:
     """Undo the last promotion; or a move of the alias by hand; or, with `withdraw`, leave no champion."""
-    reason = _one_line(reason)
-    with store.lock:
-        history = read_history(store, task)
+    reason, found = _one_line(reason), read_history(store, task)
+
+    def decide(history: History) -> Entry:
         earlier = history.champions[:-1] if history.alias_agrees else history.champions
         entry = Entry(task=task, action="rollback", state="done", version=None, reason=reason)
         if earlier and not withdraw:
@@ -83,6 +78,9 @@ def rollback(store: Store, task: str, reason: str = "", withdraw: bool = False) 
         if not history.alias_agrees:
             entry = entry.model_copy(update={"detail": "the alias had been changed by hand"})
         with _refusal_recorded(store, history, entry):
+            # Two people who undo the same promotion at once must not go back two steps.
+            if (history.champion, history.alias_agrees) != (found.champion, found.alias_agrees):
+                raise Refused(f"the champion of {task} has just been changed. See `petgate history` first.")
             if entry.version is not None:
                 _require_still_good(store, history, entry)
             elif history.alias_agrees and history.champion is None:
@@ -92,6 +90,8 @@ def rollback(store: Store, task: str, reason: str = "", withdraw: bool = False) 
         move_champion(store, history, entry)
         return entry
 
+    return amend(store, task, decide)
+
 
 def verified_champion(history: History) -> Entry:
     """The promotion behind the alias. Its `files_sha256` is what the weights must hash to."""
@@ -99,8 +99,10 @@ def verified_champion(history: History) -> Entry:
     if not history.alias_agrees:
         points = "has been removed" if history.alias is None else f"points at {history.task}/{history.alias}"
         promoted = champion.model if champion else "no model"
+        late = any(e.state == "interrupted" and e.version == history.alias for e in history.entries)
         raise Refused(
-            f"the champion alias was changed by hand: it {points}, but the gate promoted {promoted}. "
+            f"the champion alias was changed by hand{', or late by an interrupted move' * late}: "
+            f"it {points}, but the gate promoted {promoted}. "
             f"`petgate rollback {history.task}` puts it back."
         )
     if champion is None:
@@ -134,7 +136,9 @@ def _require_pass(
     stale = ["the hold-out"] * (verdict.hashes.holdout != standard.holdout_sha256)
     stale += ["the policy"] * (verdict.hashes.policy != standard.policy_sha256)
     if stale:
-        raise Refused(f"the verdict on {version} is stale: {' and '.join(stale)} changed after it. {again}")
+        cause = f"{' and '.join(stale)} changed after it"
+        cause += ", or it was given in another workspace" * store.shared
+        raise Refused(f"the verdict on {version} is stale: {cause}. {again}")
     if verdict.verdict != "pass":
         heading = f"{version} has the verdict '{verdict.verdict}' under the policy {verdict.policy}"
         heading += ", on simulated data" * verdict.simulated

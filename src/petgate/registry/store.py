@@ -3,19 +3,17 @@
 import logging
 import os
 import sqlite3
-from contextlib import closing
+from contextlib import closing, nullcontext, suppress
 from pathlib import Path
 from urllib.parse import quote
 
 from filelock import FileLock
 from mlflow import MlflowClient
 from mlflow.entities import ViewType
-from mlflow.exceptions import MlflowException
 from mlflow.store.artifact.artifact_repo import ArtifactRepository
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
-from sqlalchemy.exc import SQLAlchemyError
 
-from petgate.errors import BadInput
+from petgate.registry.failures import Declined, Failures, server_address
 
 #: Every column in which MLflow keeps an absolute artifact path.
 _PATH_COLUMNS = (
@@ -24,56 +22,71 @@ _PATH_COLUMNS = (
     ("model_versions", "source"),
     ("model_versions", "storage_location"),
 )
+#: Unless the user has set them. MLflow would wait for a server that is down for a quarter of an hour.
+_CLIENT_SETTINGS = {
+    "MLFLOW_HTTP_REQUEST_TIMEOUT": "5",
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1",
+    "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
+    "PGCONNECT_TIMEOUT": "5",
+}
 
 
 class Store:
+    """Its `client` and `artifacts` raise `Unavailable` or `Declined`, never MLflow's own errors."""
+
     def __init__(self, root: Path) -> None:
         logging.getLogger("mlflow").setLevel(logging.ERROR)
-        self.root = root
-        shared = os.environ.get("MLFLOW_TRACKING_URI")
-        database = root / "mlflow.db"
-        self.uri = shared or f"sqlite:///{quote(database.as_posix(), safe='/:')}"
-        self._artifacts = None if shared else (root / "mlruns").as_uri()
-        if self.uri.startswith("sqlite:///") and shared:
-            database = Path(shared.removeprefix("sqlite:///"))
-        #: Aliases have no compare-and-swap, so whoever reads one in order to act on it holds this.
+        for name, value in _CLIENT_SETTINGS.items():
+            os.environ.setdefault(name, value)
+        named, database = os.environ.get("MLFLOW_TRACKING_URI"), root / "mlflow.db"
+        self.root, self.shared = root, bool(named)
         self.lock = FileLock(f"{database}.lock")
-        try:
-            with self.lock:
-                self.client = MlflowClient(self.uri, self.uri)
-                if self._artifacts:
-                    self._follow_move(database)
-        except (MlflowException, SQLAlchemyError, OSError) as error:
-            # Neither the address nor the library's message is repeated: both can hold a password.
-            raise BadInput(
-                "MLFLOW_TRACKING_URI" if shared else database,
-                "the MLflow store cannot be opened",
-                "Check that it is reachable, whole, and of this MLflow version",
-            ) from error
+        #: It may hold a password. `address` is fit to be shown.
+        self.uri = named or f"sqlite:///{quote(database.as_posix(), safe='/:')}"
+        self.address = server_address(self.uri)
+        self._artifacts = None if named else (root / "mlruns").as_uri()
+        self._failures = Failures("MLFLOW_TRACKING_URI" if named else str(database), self.address)
+        if named:
+            database = Path(named.removeprefix("sqlite:///"))
+        # Whoever opens a SQLite store first makes its tables.
+        opening = (
+            FileLock(f"{database}.lock", timeout=60) if self.uri.startswith("sqlite:///") else nullcontext()
+        )
+        with self._failures.explained(), opening:
+            self.client = self._failures.guard(MlflowClient(self.uri, self.uri))
+            if self._artifacts:
+                self._follow_move(database)
 
     def experiment(self, name: str) -> str:
         """Its ID, after making it, or bringing it back from MLflow's bin, if need be."""
-        with self.lock:
-            experiment = self.client.get_experiment_by_name(name)
-            if experiment is None:
-                # The tag opens the UI on the table of runs, not on its pages for language models.
-                tags = {"mlflow.experimentKind": "custom_model_development"}
-                return self.client.create_experiment(
-                    name, self._artifacts and f"{self._artifacts}/{name}", tags
-                )
-            if experiment.lifecycle_stage != "active":
+        experiment = self.client.get_experiment_by_name(name)
+        if experiment is None:
+            try:
+                return self.new_experiment(name, folder=name)
+            except Declined:  # someone else was first
+                if (experiment := self.client.get_experiment_by_name(name)) is None:
+                    raise
+        if experiment.lifecycle_stage != "active":
+            with suppress(Declined):
                 self.client.restore_experiment(experiment.experiment_id)
-            return str(experiment.experiment_id)
+        return str(experiment.experiment_id)
+
+    def new_experiment(self, name: str, folder: str) -> str:
+        # The tag opens the UI on the table of runs, not on its pages for language models.
+        tags = {"mlflow.experimentKind": "custom_model_development"}
+        return self.client.create_experiment(name, self._artifacts and f"{self._artifacts}/{folder}", tags)
 
     def artifacts(self, run_id: str) -> ArtifactRepository:
         """The client's own methods cache this by run ID, which a workspace shares with its copies."""
-        return get_artifact_repository(self.client.get_run(run_id).info.artifact_uri, tracking_uri=self.uri)
+        place = self.client.get_run(run_id).info.artifact_uri
+        with self._failures.explained():
+            return self._failures.guard(get_artifact_repository(place, tracking_uri=self.uri))
 
     def wake(self, run_id: str) -> None:
         """Make a run writable again if someone deleted it in MLflow's UI."""
-        run = self.client.get_run(run_id)
-        self.experiment(self.client.get_experiment(run.info.experiment_id).name)
-        if run.info.lifecycle_stage != "active":
+        info = self.client.get_run(run_id).info
+        if info.lifecycle_stage != "active":
+            self.experiment(self.client.get_experiment(info.experiment_id).name)
             self.client.restore_run(run_id)
 
     def _follow_move(self, database: Path) -> None:

@@ -24,6 +24,7 @@ from petgate.serving.queue import Admission, Limits, Queue
 from petgate.serving.replies import Result, answer
 from petgate.serving.served import Served, Standing
 from petgate.serving.uploads import Uploads
+from petgate.serving.watch import Watch
 from petgate.workflows.choice import Loaded
 from petgate.workflows.correction import correct_scan
 from petgate.workflows.label_files import summarise, totals_by_label
@@ -59,14 +60,16 @@ def create_app(
     correcting = Served(store, "attenuation", named.get("attenuation"), AttenuationModel.load)
     labelling = Served(store, "fepu", named.get("fepu"), load_model)
     served: list[Served[Any]] = [correcting, labelling]
-    _standings(served)
+    standings = Watch(partial(_standings, served))
     queue = Queue(limits or Limits())
     app = _guarded_app(access or Access(), queue)
 
     @app.get("/health", responses={503: {"model": Problem}})
     def health() -> Health:
         """Which model answers for each task, and how full the queue is."""
-        return Health(models=_standings(served), queue=Load(scans=queue.scans, limit=queue.limits.scans))
+        models, fresh = standings.latest()
+        load = Load(scans=queue.scans, limit=queue.limits.scans)
+        return Health(status="ok" if fresh else "waiting", models=models, queue=load)
 
     @app.get("/v1/models")
     def models() -> Models:

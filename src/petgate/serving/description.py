@@ -17,7 +17,9 @@ class Load(BaseModel):
 
 
 class Health(BaseModel):
-    status: str = "ok"
+    status: str = Field(
+        description="ok; or waiting while the registry is slow, with the models as last seen."
+    )
     models: dict[str, Standing | None] = Field(description="By task; null for one with no champion.")
     queue: Load
 
@@ -43,7 +45,7 @@ _PROBLEMS = {
     408: "The upload stalled.",
     413: "The upload, or what it unpacks to, is over the limit.",
     422: "The model refuses the scan, or a field is missing or malformed.",
-    503: "The queue is full (see Retry-After), or the task has no verified champion.",
+    503: "The queue is full (see Retry-After), the task has no verified champion, or the registry is down.",
 }
 SCAN_REPLIES: dict[int | str, dict[str, Any]] = {
     200: {
