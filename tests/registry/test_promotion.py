@@ -5,6 +5,7 @@ import phantoms
 import pytest
 from commands import petgate
 from gated_workspace import STUDIES, alias, history, stored, study
+from mlflow import MlflowClient
 from mlflow.exceptions import MlflowException
 
 from petgate.cohort.manifest import read_cohort, write_cohort
@@ -158,7 +159,7 @@ def test_rollback_does_not_bring_back_a_model_that_has_failed_since(gated):
 
 def test_the_history_cannot_be_rewritten_and_outlives_deletion_in_the_ui(gated):
     petgate("promote", "close", cwd=gated)
-    client = Store(gated).client
+    client = MlflowClient(Store(gated).uri)
     experiment = client.get_experiment_by_name("attenuation-history").experiment_id
     [run] = client.search_runs([experiment])
     with pytest.raises(MlflowException, match="Changing param values is not allowed"):
@@ -166,6 +167,14 @@ def test_the_history_cannot_be_rewritten_and_outlives_deletion_in_the_ui(gated):
     client.delete_experiment(experiment)
     assert petgate("promote", "exact", cwd=gated).status == 0
     assert outcome(gated) == [("promote", 2, "done"), ("promote", 1, "done")]
+
+
+def test_a_history_that_was_purged_from_mlflow_starts_anew(gated):
+    client = MlflowClient(Store(gated).uri)
+    [run] = client.search_runs([client.get_experiment_by_name("attenuation-history").experiment_id])
+    client._tracking_client.store._hard_delete_run(run.info.run_id)  # as `mlflow gc` does
+    assert "has no verdict" in petgate("promote", "exact", cwd=gated).text
+    assert outcome(gated) == [("promote", 1, "refused")]
 
 
 def test_hold_out_rows_without_a_nac_are_listed_in_the_verdict(gated):

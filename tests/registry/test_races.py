@@ -6,22 +6,19 @@ import racing
 from commands import petgate
 from gated_workspace import alias, history
 
+from petgate.registry import amending
+
 
 def last_move(root):
     return [entry["version"] for entry in history(root) if entry["state"] == "done"][-1]
 
 
 def test_twenty_promotions_at_once_leave_one_champion_and_a_history_that_agrees(gated):
-    barrier = racing.processes.Barrier(20)
     commands = [
         ("promote", ("exact", "close", "biased")[n % 3], "--replace", "--reason", n) for n in range(20)
     ]
-    racers = [racing.processes.Process(target=racing.run_at_once, args=(gated, c, barrier)) for c in commands]
-    for racer in racers:
-        racer.start()
-    for racer in racers:
-        racer.join(300)
-    assert [racer.exitcode for racer in racers] == [3 if "biased" in command else 0 for command in commands]
+    statuses = racing.at_once([(gated, command) for command in commands])
+    assert statuses == [3 if "biased" in command else 0 for command in commands]
     moves = [entry["version"] for entry in history(gated) if entry["state"] == "done"]
     assert alias(gated) == moves[-1]
     assert all(before != after for before, after in pairwise(moves))
@@ -33,12 +30,12 @@ def test_twenty_promotions_at_once_leave_one_champion_and_a_history_that_agrees(
     ("command", "before", "after"), [("promote exact", 2, 1), ("rollback attenuation", 1, 2)]
 )
 def test_a_kill_at_any_step_leaves_one_champion_and_a_history_that_agrees(
-    gated, command, before, after, step
+    gated, command, before, after, step, monkeypatch
 ):
+    monkeypatch.setattr(amending, "PATIENCE_S", 0.1)
     for model in ("close", "exact")[: 3 - before]:
         petgate("promote", model, cwd=gated)
-    victim = racing.processes.Process(target=racing.run_and_be_killed, args=(gated, command.split(), step))
-    victim.start()
+    victim = racing.signalled(gated, command.split(), {step: signal.SIGKILL})
     victim.join(120)
     assert victim.exitcode == -signal.SIGKILL
     assert alias(gated) == last_move(gated) == (after if step >= 3 else before)

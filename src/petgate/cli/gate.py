@@ -1,5 +1,6 @@
 """`promote`, `rollback`, `history` and `selftest`."""
 
+import heapq
 import json
 from pathlib import Path
 from typing import Annotated
@@ -58,10 +59,9 @@ def history(
 
     store = Store(Workspace.find().root)
     records = [read_history(store, task) for task in TASKS]
-    events = [
-        event for record in records for event in record.events if everything or event.action != "evaluate"
-    ]
-    events.sort(key=lambda event: event.time)
+    # Not sorted: hosts' clocks differ, and each record is in its true order.
+    merged = heapq.merge(*(record.events for record in records), key=lambda event: event.time)
+    events = [event for event in merged if everything or event.action != "evaluate"]
     if as_json:
         print(json.dumps([event.model_dump(mode="json") for event in events], indent=2))
     else:

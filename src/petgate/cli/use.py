@@ -107,14 +107,15 @@ def serve(
 def ui(port: Port = 5000) -> None:
     """Open MLflow's UI on this workspace's runs and models."""
     from petgate.registry.store import Store
-    from petgate.registry.ui import become_ui
+    from petgate.registry.ui import become_ui, links
     from petgate.workflows.workspace import Workspace
 
     root = Workspace.find().root
     store = Store(root)
     if store.address:
-        store.client.search_experiments(max_results=1)  # to say so if it is down
-        console.print(f"The shared registry has its own UI: open {store.address}", soft_wrap=True)
+        for task, link in links(store, store.address).items():
+            console.print(f"The {task} runs: {link}", soft_wrap=True)
+        console.print(f"The shared registry has its own UI, at {store.address}", soft_wrap=True)
         return
     _listen(port).close()
     console.print(f"MLflow's UI will be at http://127.0.0.1:{port}. Ctrl-C stops it.")

@@ -1,8 +1,8 @@
 """MLflow's errors in petgate's words. Its own repeat the address, which can hold a password."""
 
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, TypeVar, cast
 
@@ -25,6 +25,14 @@ class Unavailable(BadInput):
 
 class Declined(BadInput):
     """The store answered no: a name is taken, or a thing is not there."""
+
+
+def insist(writes: Callable[[], None]) -> None:
+    """For writes that can be repeated: of two who add one tag or dataset at once, MLflow declines one."""
+    for _ in range(2):
+        with suppress(Declined):
+            return writes()
+    writes()
 
 
 def server_address(uri: str) -> str | None:

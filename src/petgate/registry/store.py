@@ -36,23 +36,23 @@ class Store:
 
     def __init__(self, root: Path) -> None:
         logging.getLogger("mlflow").setLevel(logging.ERROR)
+        # MLflow would print the address of each finished run, password and all.
+        os.environ["MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT"] = "true"
         for name, value in _CLIENT_SETTINGS.items():
             os.environ.setdefault(name, value)
         named, database = os.environ.get("MLFLOW_TRACKING_URI"), root / "mlflow.db"
         self.root, self.shared = root, bool(named)
-        self.lock = FileLock(f"{database}.lock")
         #: It may hold a password. `address` is fit to be shown.
         self.uri = named or f"sqlite:///{quote(database.as_posix(), safe='/:')}"
         self.address = server_address(self.uri)
         self._artifacts = None if named else (root / "mlruns").as_uri()
         self._failures = Failures("MLFLOW_TRACKING_URI" if named else str(database), self.address)
-        if named:
+        if named and named.startswith("sqlite:///"):
             database = Path(named.removeprefix("sqlite:///"))
-        # Whoever opens a SQLite store first makes its tables.
-        opening = (
-            FileLock(f"{database}.lock", timeout=60) if self.uri.startswith("sqlite:///") else nullcontext()
-        )
-        with self._failures.explained(), opening:
+        #: It holds on one host only, and so the history does not rest on it.
+        self.lock = FileLock(f"{database}.lock")
+        # Whoever first opens a database makes its tables.
+        with self._failures.explained(), nullcontext() if self.address else self.lock:
             self.client = self._failures.guard(MlflowClient(self.uri, self.uri))
             if self._artifacts:
                 self._follow_move(database)

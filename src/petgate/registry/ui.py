@@ -8,11 +8,11 @@ from petgate.registry.display import VIEW, VIEW_TAG
 from petgate.registry.store import Store
 
 
-def links(store: Store, port: int) -> dict[str, str]:
+def links(store: Store, address: str) -> dict[str, str]:
     """To each task's runs. Without `workflowType`, MLflow opens an empty page for language models."""
     view = f"workflowType=machine_learning&viewStateShareKey={VIEW}"
     return {
-        experiment.name: f"http://127.0.0.1:{port}/#/experiments/{experiment.experiment_id}/runs?{view}"
+        experiment.name: f"{address.rstrip('/')}/#/experiments/{experiment.experiment_id}/runs?{view}"
         for experiment in store.client.search_experiments(order_by=["name"])
         if VIEW_TAG in experiment.tags
     }
@@ -20,7 +20,7 @@ def links(store: Store, port: int) -> dict[str, str]:
 
 def become_ui(store: Store, port: int) -> NoReturn:
     """Replace this process with the UI's server, so that stopping one stops the other."""
-    for task, link in links(store, port).items():
+    for task, link in links(store, f"http://127.0.0.1:{port}").items():
         print(f"The {task} runs: {link}", flush=True)
     settings = {
         # Not as an argument, where other users could read a password in it.

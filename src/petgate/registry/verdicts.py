@@ -10,8 +10,10 @@ import pandas as pd
 from petgate import hashing
 from petgate.evaluation.output import VERDICT, Evaluation, read_metrics
 from petgate.evaluation.verdict import V, read_verdict
+from petgate.registry.amending import amend, append
 from petgate.registry.display import show_evaluation
-from petgate.registry.history import Entry, append, read_history
+from petgate.registry.failures import insist
+from petgate.registry.history import Entry, History
 from petgate.registry.store import Store
 from petgate.registry.versions import Version, verified_artifacts
 
@@ -25,13 +27,14 @@ class Recorded(Generic[V]):
 def record(store: Store, version: Version, evaluation: Evaluation) -> int:
     """Store an evaluation, and return how many versions have now been tried on its hold-out."""
     verdict, evaluation = evaluation.verdict, evaluation.anonymous()
-    with tempfile.TemporaryDirectory() as scratch, store.lock:
+    with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch, "evaluation")
         evaluation.write(folder)
         sha256 = hashing.of_path(folder)
         store.wake(version.run_id)
         store.artifacts(version.run_id).log_artifacts(str(folder), _place(sha256))
-        history = read_history(store, version.task)
+
+    def add(history: History) -> History:
         earlier = history.evaluations(version.number)
         if not earlier or earlier[0].evaluation_sha256 != sha256:
             entry = Entry(
@@ -46,9 +49,12 @@ def record(store: Store, version: Version, evaluation: Evaluation) -> int:
                 holdout_sha256=verdict.hashes.holdout,
                 evaluation_sha256=sha256,
             )
-            history = append(store, history, entry)
-        step = len(history.evaluations(version.number)) - 1
-        show_evaluation(store, version.number, version.run_id, evaluation, step)
+            return append(store, history, entry)
+        return history
+
+    history = amend(store, version.task, add)
+    step = len(history.evaluations(version.number)) - 1
+    insist(lambda: show_evaluation(store, version.number, version.run_id, evaluation, step))
     return history.versions_tried(verdict.hashes.holdout)
 
 

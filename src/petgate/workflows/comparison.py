@@ -18,6 +18,7 @@ from petgate.evaluation.report import render
 from petgate.evaluation.verdict import Figure, Verdict
 from petgate.registry import verdicts
 from petgate.registry.history import read_history
+from petgate.registry.receipts import read_receipts
 from petgate.registry.store import Store
 from petgate.registry.versions import Version, all_versions, find, is_pretrained
 from petgate.workflows.tasks.task import TASKS, task_named
@@ -50,6 +51,9 @@ def compare(workspace: Workspace, models: Sequence[str] = ()) -> list[Standing]:
     ]
     if not models:
         recipes = {version.recipe for version in known}
+        if store.shared and (receipts := read_receipts(workspace.root)):  # leave out the colleagues' models
+            hashes = {version.sha256 for version in known}
+            recipes = {name for name, receipt in receipts.items() if receipt.sha256 in hashes}
         models = [name for name in workspace.params().models if name in recipes]
         models += sorted(recipes) + [version.name for version in champions]
     if not models:

@@ -1,11 +1,11 @@
 """From a trained model's plain files to an MLflow run and a registered version."""
 
-import json
 import re
 from dataclasses import asdict
 
-from petgate import atomic
 from petgate.evaluation.lineage import Lineage
+from petgate.registry.failures import Unavailable
+from petgate.registry.receipts import Receipt, write_receipt
 from petgate.registry.store import Store
 from petgate.registry.versions import Run, Version, register
 from petgate.workflows.tasks.task import task_named
@@ -28,8 +28,11 @@ def register_recipe(workspace: Workspace, name: str) -> Version:
     task = task_named(lineage.task)
     plot = workspace.results / "curves" / f"{name}.png"
     run = Run(task.name, name, lineage.params | {"recipe": name}, tags, lineage.curves, plot, task.package)
-    version = register(Store(workspace.root), folder, run)
-    atomic.write_text(
-        workspace.results / "receipts" / f"{name}.json", json.dumps(asdict(version), indent=2) + "\n"
-    )
+    try:
+        version = register(Store(workspace.root), folder, run)
+    except Unavailable as failure:
+        raise failure.adding(
+            f"The trained model is kept: `petgate register {name}` needs no training"
+        ) from None
+    write_receipt(workspace.root, name, Receipt(**asdict(version)))
     return version
