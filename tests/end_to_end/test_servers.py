@@ -92,7 +92,7 @@ def test_two_runs_line_up_in_mlflows_ui_and_a_version_shows_its_card(gated, page
             lambda route: (elsewhere.append(route.request.url), route.abort()),
         )
         page.set_viewport_size({"width": 2400, "height": 2400})
-        page.goto(links(Store(gated), client.base_url.port)["attenuation"])
+        page.goto(links(Store(gated), str(client.base_url))["attenuation"])
         expect(page.get_by_role("gridcell", name="fail", exact=True)).to_be_visible(**slowly)
         for name in ("exact v1", "biased v3"):
             row = page.get_by_role("row").filter(has_text=name).first

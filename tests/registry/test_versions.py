@@ -50,6 +50,13 @@ def test_a_moved_workspace_uses_its_own_files(gated):
     assert not (moved / "data" / "mlruns").exists()
 
 
+def test_a_copied_workspace_does_not_fall_back_on_the_originals_files(gated, tmp_path):
+    petgate("promote", "exact", cwd=gated)
+    copy = shutil.copytree(gated, tmp_path / "copy", ignore=shutil.ignore_patterns("mlruns"))
+    assert "are missing" in petgate("correct", "data/0-nac.nii.gz", "ac.nii.gz", cwd=copy).text
+    assert petgate("correct", "data/0-nac.nii.gz", "ac.nii.gz", cwd=gated).status == 0
+
+
 def test_the_tracking_uri_is_honoured(gated, tmp_path, monkeypatch):
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path}/other.db")
     assert "attenuation/1" in petgate("register", "biased", cwd=gated).text
