@@ -12,6 +12,7 @@ import petgate  # noqa: F401 (switches telemetry off before any test imports MLf
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")
 os.environ.pop("MLFLOW_TRACKING_URI", None)
+os.environ.pop("PETGATE_WORKERS", None)
 # Tests run side by side, and threads that outnumber the cores wait for each other.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 

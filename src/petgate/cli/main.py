@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import typer
 
-from petgate.cli import convert, gate, importing, label, pipeline, pretrain, start, use
+from petgate.cli import convert, crossval, gate, importing, label, pipeline, pretrain, start, use
 from petgate.errors import BadInput, Refused
 
 app = typer.Typer(
@@ -20,7 +20,12 @@ app = typer.Typer(
 _PANELS: dict[str, list[Callable[..., None]]] = {
     "Start": [start.init, start.demo, start.simulate, pretrain.pretrain],
     "Your own scans": [importing.import_scans, convert.convert, pipeline.check],
-    "Train and score (`dvc repro` calls these)": [pipeline.train, pipeline.evaluate, pipeline.compare],
+    "Train and score (`dvc repro` calls these)": [
+        pipeline.train,
+        pipeline.evaluate,
+        pipeline.compare,
+        crossval.crossval,
+    ],
     "The gate": [gate.promote, gate.rollback, gate.history, gate.selftest],
     "Use a model": [use.correct, label.label, use.serve, use.ui],
 }

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from petgate.cli.arguments import MODEL_HELP, PolicyOption
+from petgate.cli.arguments import MODEL_HELP, PolicyOption, WorkersOption
 from petgate.cli.console import console, tracker
 from petgate.errors import BadInput
 
@@ -79,6 +79,7 @@ def evaluate(
     anonymous: Annotated[
         bool, typer.Option("--anonymous", help="Number the patients, and show no real scan.")
     ] = False,
+    workers: WorkersOption = None,
 ) -> None:
     """Score a registered model, or any tool's predictions, and give the gate's verdict.
 
@@ -87,6 +88,7 @@ def evaluate(
     """
     from petgate.cli.tables import print_verdict
     from petgate.cohort.manifest import read_cohort
+    from petgate.workflows.cluster import open_workers
     from petgate.workflows.recipes import policy_for
     from petgate.workflows.tasks.task import TASKS, task_named
     from petgate.workflows.workspace import Workspace
@@ -101,12 +103,14 @@ def evaluate(
     if out and out.is_file():
         raise BadInput(out, "it is a file", "Name a folder")
     scans = read_cohort(cohort or Workspace.find().cohort_csv)
+    out = out or Workspace.find().results / "evaluations" / str(model).replace("/", "-")
     with tracker(f"Scoring {model or 'predictions'}") as report:
         if predictions:
             from petgate.evaluation.attenuation.predictions import evaluate_folder
 
             rules = policy_for(task_named("attenuation"), Workspace.for_settings(), policy)
-            evaluation = evaluate_folder(predictions, scans, split, rules, report)
+            with open_workers(workers, out) as pool:
+                evaluation = evaluate_folder(predictions, scans, split, rules, report, pool)
         else:
             from petgate.registry import verdicts, versions
             from petgate.registry.store import Store
@@ -116,8 +120,9 @@ def evaluate(
             version = versions.find(store, str(model), *TASKS)
             task = task_named(version.task)
             rules = policy_for(task, Workspace.find(), policy)
-            evaluation = evaluate_version(store, version, task.holdout(scans, split), rules, report)
-    out = out or Workspace.find().results / "evaluations" / str(model).replace("/", "-")
+            holdout = task.holdout(scans, split)
+            with open_workers(workers, out, gpu=task.uses_torch) as pool:
+                evaluation = evaluate_version(store, version, holdout, rules, report, pool)
     evaluation = evaluation if figures else evaluation.without_pictures()
     (evaluation.anonymous() if anonymous else evaluation).write(out)
     print_verdict(evaluation.verdict, in_full=not official)

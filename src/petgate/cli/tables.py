@@ -47,7 +47,7 @@ def print_verdict(verdict: "Verdict", in_full: bool) -> None:
     from petgate.workflows.tasks.task import task_named
 
     for table in task_named(verdict.task).describe(verdict) if in_full else ():
-        _print_table(table, verdict.simulated)
+        print_table(table, verdict.simulated)
     console.print(_headline(verdict.model, verdict), verdict.reason, sep="\n")
     for check in verdict.objections if in_full else ():
         console.print(f"  {check}", soft_wrap=True)
@@ -61,7 +61,7 @@ def print_comparison(standings: Sequence["Standing"]) -> None:
 
     for comparison, group in side_by_side(standings):
         for table in comparison.terminal:
-            _print_table(table, comparison.simulated)
+            print_table(table, comparison.simulated)
         if comparison.caveat:
             console.print(comparison.caveat)
         holdout = comparison.entrants[0].verdict.hashes.holdout
@@ -102,7 +102,7 @@ def _headline(name: str, verdict: "Verdict") -> Text:
     )
 
 
-def _print_table(text: "TextTable", simulated: bool) -> None:
+def print_table(text: "TextTable", simulated: bool) -> None:
     """Figures are never cut: a long name folds, and a heading takes a whole line."""
     console.print(text.title + _SIMULATED * simulated, style="bold")
     rows = [row for row in (text.headers, *text.rows) if len(row) > 1]

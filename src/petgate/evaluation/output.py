@@ -56,8 +56,7 @@ class Evaluation:
             name: round(value, 2) for name, value in verdict.headline().items() if math.isfinite(value)
         }
         with atomic.staged_files(folder) as staging:
-            for name, table in self._with_text(lambda column: as_text).items():
-                table.to_csv(staging / f"{name}.csv", index=False, float_format="%.10g", lineterminator="\n")
+            write_tables(self.tables, staging)
             (staging / REPORT).write_text(self.report(), encoding="utf-8")
             (staging / "summary.json").write_text(json.dumps(summary, indent=2) + "\n")
             (staging / VERDICT).write_text(verdict.model_dump_json(indent=2) + "\n", encoding="utf-8")
@@ -67,17 +66,23 @@ class Evaluation:
         patients, visits = (sorted(set(self.tables["metrics"][column])) for column in ("patient", "visit"))
         names = {name: f"patient {rank}" for rank, name in enumerate(patients, 1)}
         numbers = {name: str(rank) for rank, name in enumerate(visits, 1)}
-        tables = self._with_text(lambda column: names if column == "patient" else numbers)
+        tables = _with_text(self.tables, lambda column: names if column == "patient" else numbers)
         return replace(self, tables=tables, named=False)
 
     def without_pictures(self) -> "Evaluation":
         return replace(self, draw=tuple)
 
-    def _with_text(self, mapping_for: Callable[[str], Any]) -> Tables:
-        return {
-            name: table.assign(**{c: table[c].map(mapping_for(c)) for c in _USERS_TEXT if c in table})
-            for name, table in self.tables.items()
-        }
+
+def write_tables(tables: Tables, folder: Path) -> None:
+    for name, table in _with_text(tables, lambda column: as_text).items():
+        table.to_csv(folder / f"{name}.csv", index=False, float_format="%.10g", lineterminator="\n")
+
+
+def _with_text(tables: Tables, mapping_for: Callable[[str], Any]) -> Tables:
+    return {
+        name: table.assign(**{c: table[c].map(mapping_for(c)) for c in _USERS_TEXT if c in table})
+        for name, table in tables.items()
+    }
 
 
 def read_metrics(folder: Path) -> pd.DataFrame:

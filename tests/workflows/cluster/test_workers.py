@@ -9,33 +9,20 @@ import pieces
 import psutil
 import pytest
 from commands import petgate, run
-from distributed import Client, LocalCluster
+from distributed import Client
+from schedulers import in_this_process
 
 from petgate import hashing
 from petgate.errors import BadInput
 from petgate.simulation.cohort import Simulation, simulate_cohort
 from petgate.simulation.scanner import Scanner
 from petgate.workflows.cluster import open_workers
-from petgate.workflows.cluster.clients import NO_DASHBOARD, SETTINGS
 
 
 @pytest.fixture(scope="module")
 def two(tmp_path_factory):
     with open_workers("2", tmp_path_factory.mktemp("two") / "out") as workers:
         yield workers
-
-
-def in_this_process(**options):
-    """Somebody's scheduler, whose workers are threads here."""
-    with dask.config.set(SETTINGS):
-        return LocalCluster(
-            processes=False,
-            protocol="tcp://",
-            host="127.0.0.1",
-            dashboard_address=None,
-            scheduler_kwargs=dict(NO_DASHBOARD),
-            **options,
-        )
 
 
 def test_results_come_in_order_though_the_first_is_the_slowest(two):

@@ -1,9 +1,11 @@
 """Scoring a predictor on a hold-out: each scan by itself, and then the small results together."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
+from itertools import chain
 
+from petgate.cohort.manifest import Scan, visits_by_patient
 from petgate.cohort.study import Study, read_studies
 from petgate.evaluation.attenuation import follow_up
 from petgate.evaluation.attenuation.gallery import Gallery, gallery_of
@@ -19,6 +21,10 @@ from petgate.evaluation.leakage import Seen, Sketched, find_overlap, sketch_stud
 from petgate.evaluation.output import Evaluation
 from petgate.evaluation.policy import Policy
 from petgate.evaluation.trial import Trial
+from petgate.workers import IN_PROCESS, Workers
+
+#: SUV on the reference's grid; None where there is none. Workers are sent it, so it holds no model.
+Predict = Callable[[Study], Image | None]
 
 
 @dataclass(frozen=True)
@@ -27,7 +33,7 @@ class Candidate:
 
     name: str
     sha256: str
-    predict: Callable[[Study], Image | None]  # SUV on the reference's grid; None where there is none
+    predict: Predict
     seen: Seen | None
 
 
@@ -47,13 +53,23 @@ def evaluate(
     holdout: Holdout,
     policy: Policy[Rules],
     report: Callable[[int, int], None] = lambda done, total: None,
+    workers: Workers = IN_PROCESS,
 ) -> Evaluation:
     def examined() -> Iterator[Examined]:
-        for done, study in enumerate(read_studies(holdout.scans), 1):
-            yield examine(study, candidate.predict(study), policy.rules.hidden_errors)
+        # A patient at a time: how lesions are numbered depends on all of the visits.
+        patients = workers.map(
+            partial(_examine_visits, candidate.predict, policy.rules.hidden_errors),
+            list(visits_by_patient(holdout.scans).values()),
+        )
+        for done, scan in enumerate(chain.from_iterable(patients), 1):
+            yield scan
             report(done, len(holdout.scans))
 
     return conclude(Trial.of(candidate.name, candidate.sha256, candidate.seen, holdout, policy), examined())
+
+
+def _examine_visits(predict: Predict, limits: HiddenErrors, visits: Sequence[Scan]) -> list[Examined]:
+    return [examine(study, predict(study), limits) for study in read_studies(visits)]
 
 
 def examine(study: Study, prediction: Image | None, limits: HiddenErrors) -> Examined:

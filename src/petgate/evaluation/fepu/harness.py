@@ -3,7 +3,9 @@
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache, partial
+from itertools import groupby
 
+from petgate.cohort.manifest import Scan
 from petgate.cohort.sketch import sketch
 from petgate.evaluation.fepu.exams import Exam, read_exam
 from petgate.evaluation.fepu.gallery import Projection, project, worst
@@ -12,7 +14,7 @@ from petgate.evaluation.fepu.limits import Rules
 from petgate.evaluation.fepu.report import draw_pictures, page_context
 from petgate.evaluation.fepu.scores import Scores
 from petgate.evaluation.fepu.scoring import ALONE, ScanScore, score_scan
-from petgate.evaluation.fepu.two_fold import two_fold
+from petgate.evaluation.fepu.two_fold import MOST_SCANS, two_fold
 from petgate.evaluation.fepu.verdict import SELECTIVE, FepuVerdict
 from petgate.evaluation.fitness import Domain, Traits
 from petgate.evaluation.holdout import Holdout
@@ -25,6 +27,7 @@ from petgate.models.fepu.model import FepuModel, Labelling
 from petgate.models.fepu.recipe import Recipe
 from petgate.models.fepu.survey import NoThreshold
 from petgate.models.fepu.training import example_of
+from petgate.workers import IN_PROCESS, Workers
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,26 +42,36 @@ class Examined:
 
 
 def evaluate(
-    model: FepuModel,
+    load: Callable[[], FepuModel],
     name: str,
     sha256: str,
-    seen: Seen,
+    seen: Seen | None,
     holdout: Holdout,
     policy: Policy[Rules],
     report: Callable[[int, int], None] = lambda done, total: None,
+    workers: Workers = IN_PROCESS,
 ) -> Evaluation:
-    def examined() -> Iterator[Examined]:
-        patients = sorted({scan.patient for scan in holdout.scans})
-        for done, scan in enumerate(sorted(holdout.scans, key=lambda scan: (scan.patient, scan.visit)), 1):
-            exam = read_exam(scan)
-            try:
-                labelling = model.label(exam.images)
-            except NoThreshold:
-                labelling = None
-            yield examine(exam, labelling, patients.index(scan.patient))
-            report(done, len(holdout.scans))
+    """`load` is called for each scan, wherever that is scored, so it should keep the model."""
 
-    return conclude(Trial.of(name, sha256, seen, holdout, policy), model.recipe, examined())
+    def examined() -> Iterator[Examined]:
+        scans = sorted(holdout.scans, key=lambda scan: (scan.patient, scan.visit))
+        patients = (visits for _, visits in groupby(scans, lambda scan: scan.patient))
+        numbered = [(patient, scan) for patient, visits in enumerate(patients) for scan in visits]
+        for done, scan in enumerate(workers.map(partial(_label_and_examine, load), numbered), 1):
+            yield scan
+            report(done, len(scans))
+
+    return conclude(Trial.of(name, sha256, seen, holdout, policy), load().recipe, examined())
+
+
+def _label_and_examine(load: Callable[[], FepuModel], numbered: tuple[int, Scan]) -> Examined:
+    patient, scan = numbered
+    exam = read_exam(scan)
+    try:
+        labelling = load().label(exam.images)
+    except NoThreshold:
+        labelling = None
+    return examine(exam, labelling, patient)
 
 
 def examine(exam: Exam, labelling: Labelling | None, patient: int) -> Examined:
@@ -70,13 +83,14 @@ def examine(exam: Exam, labelling: Labelling | None, patient: int) -> Examined:
 
 
 def conclude(trial: Trial[Rules], recipe: Recipe, scans: Iterable[Examined]) -> Evaluation:
-    scored, sketched, traits, examples = [], [], [], []
+    scored, sketched, traits = [], [], []
+    examples: list[Example] = []
     projections: list[Projection] = []
     for scan in scans:
         scored.append(scan.score)
         sketched.append(scan.sketched)
         traits.append(scan.traits)
-        examples += [scan.example] if scan.example else []
+        examples += [scan.example] if scan.example and len(examples) < MOST_SCANS else []
         projections = worst([*projections, scan.projection]) if scan.projection else projections
     scores = Scores.collect(scored, find_overlap(sketched, trial.seen))
     domain = Domain.spanning(traits, corrected=True)

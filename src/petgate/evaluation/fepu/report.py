@@ -25,7 +25,7 @@ _MEANINGS = {
     "scans without labels": "Some scans could not be labelled",
 }
 #: Table I of Bi et al. (2014), in per cent: accuracy, then the recall of each class.
-_PAPER_SCORES = {
+PAPER_SCORES = {
     SELECTIVE: (90.55, 93.06, 79.63, 95.12, 57.50, 92.86, 95.12),
     "pet": (87.26, 88.06, 77.78, 90.24, 57.50, 90.18, 95.12),
     "ct": (85.89, 92.78, 55.56, 73.17, 30.00, 93.75, 94.31),
@@ -64,7 +64,7 @@ def page_context(verdict: FepuVerdict, tables: Mapping[str, pd.DataFrame]) -> di
         "rules": {rule: (title, RuleTable.of(verdict, rule)) for rule, title in _RULE_TITLES.items()},
         "faults": faults(verdict, _MEANINGS),
         "names": NAMES,
-        "paper": _PAPER_SCORES,
+        "paper": PAPER_SCORES,
         "paper_selection": _PAPER_SELECTION,
         "hidden": hidden.to_dict("records"),
     }

@@ -12,6 +12,8 @@ from petgate.models.fepu.recipe import Recipe
 
 #: Each half needs two, for its own cross-validation.
 _FEWEST_PATIENTS = 4
+#: As many as the paper had. Fitting takes time and memory by the square of their number.
+MOST_SCANS = 43
 
 
 def two_fold(examples: Sequence[Example], recipe: Recipe) -> dict[str, Confusion]:

@@ -1,8 +1,9 @@
 """Attenuation correction without a CT."""
 
 from collections.abc import Sequence
+from functools import lru_cache, partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
@@ -12,20 +13,26 @@ from petgate.evaluation.attenuation import harness
 from petgate.evaluation.attenuation.challenge import where_worse
 from petgate.evaluation.attenuation.comparison import compare
 from petgate.evaluation.attenuation.limits import Rules
+from petgate.evaluation.attenuation.pooling import pool
 from petgate.evaluation.attenuation.report import verdict_table
 from petgate.evaluation.attenuation.scoring import Image
 from petgate.evaluation.attenuation.selftest import run_selftest
 from petgate.evaluation.attenuation.verdict import AttenuationVerdict
 from petgate.evaluation.comparison import Comparison, Entrant
 from petgate.evaluation.holdout import Holdout
-from petgate.evaluation.output import Evaluation
+from petgate.evaluation.output import Evaluation, Tables
 from petgate.evaluation.policy import Policy
+from petgate.evaluation.pooling import Pooled
 from petgate.evaluation.report import TextTable
 from petgate.evaluation.verdict import Decision
 from petgate.models.attenuation.physics.recipe import PhysicsRecipe
 from petgate.models.attenuation.recipe import Recipe
 from petgate.settings import validate
+from petgate.workers import IN_PROCESS, Workers
 from petgate.workflows.tasks.task import Report, StoredModel, Task, Trained, TrainingJob
+
+if TYPE_CHECKING:
+    from petgate.models.attenuation.model import AttenuationModel
 
 
 class Attenuation(Task):
@@ -66,18 +73,19 @@ class Attenuation(Task):
         package(model_folder, out)
 
     def evaluate(
-        self, model: StoredModel, holdout: Holdout, policy: Policy[Rules], report: Report
+        self,
+        model: StoredModel,
+        holdout: Holdout,
+        policy: Policy[Rules],
+        report: Report,
+        workers: Workers = IN_PROCESS,
     ) -> Evaluation:
-        from petgate.models.attenuation.model import AttenuationModel
+        predict = partial(_predict, model.folder, model.sha256)
+        candidate = harness.Candidate(model.name, model.sha256, predict, model.seen)
+        return harness.evaluate(candidate, holdout, policy, report, workers)
 
-        loaded = AttenuationModel.load(model.folder)
-
-        def predict(study: Study) -> Image | None:
-            return loaded.correct(study.nac.array, study.nac.spacing_mm) if study.nac else None
-
-        return harness.evaluate(
-            harness.Candidate(model.name, model.sha256, predict, model.seen), holdout, policy, report
-        )
+    def pool(self, tables: Tables, policy: Policy[Rules]) -> Pooled:
+        return pool(tables, policy.rules.thresholds.psnr_cap_db)
 
     def selftest(self, holdout: Holdout, policy: Policy[Rules], report: Report) -> dict[str, Decision]:
         return run_selftest(holdout, policy, report)
@@ -93,6 +101,18 @@ class Attenuation(Task):
 
     def compare(self, entrants: Sequence[Entrant[AttenuationVerdict]]) -> Comparison:
         return compare(entrants)
+
+
+def _predict(folder: Path, sha256: str, study: Study) -> Image | None:
+    return _load(folder, sha256).correct(study.nac.array, study.nac.spacing_mm) if study.nac else None
+
+
+@lru_cache(maxsize=1)
+def _load(folder: Path, sha256: str) -> "AttenuationModel":
+    """Once in each process. The hash tells apart the models that one folder has held."""
+    from petgate.models.attenuation.model import AttenuationModel
+
+    return AttenuationModel.load(folder)
 
 
 TASK = Attenuation()

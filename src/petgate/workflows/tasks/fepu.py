@@ -1,8 +1,9 @@
 """Labelling of physiological uptake."""
 
 from collections.abc import Iterator, Sequence
+from functools import lru_cache, partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -20,15 +21,20 @@ from petgate.evaluation.fepu.verdict import SELECTIVE, FepuVerdict
 from petgate.evaluation.fitness import Domain, Traits
 from petgate.evaluation.holdout import Holdout
 from petgate.evaluation.leakage import Seen
-from petgate.evaluation.output import Evaluation
+from petgate.evaluation.output import Evaluation, Tables
 from petgate.evaluation.policy import Policy
+from petgate.evaluation.pooling import Pooled
 from petgate.evaluation.report import TextTable
 from petgate.evaluation.verdict import Decision
 from petgate.imaging.labels import Organ
 from petgate.imaging.read import read_labels
 from petgate.models.fepu.recipe import Recipe
 from petgate.settings import validate
+from petgate.workers import IN_PROCESS, Workers
 from petgate.workflows.tasks.task import Report, StoredModel, Task, Trained, TrainingJob
+
+if TYPE_CHECKING:
+    from petgate.models.fepu.model import FepuModel
 
 _LABELLED_ORGANS = (Organ.BRAIN, Organ.HEART, Organ.KIDNEY_LEFT, Organ.KIDNEY_RIGHT, Organ.BLADDER)
 
@@ -93,14 +99,22 @@ class Fepu(Task):
         package(model_folder, out)
 
     def evaluate(
-        self, model: StoredModel, holdout: Holdout, policy: Policy[Rules], report: Report
+        self,
+        model: StoredModel,
+        holdout: Holdout,
+        policy: Policy[Rules],
+        report: Report,
+        workers: Workers = IN_PROCESS,
     ) -> Evaluation:
         from petgate.evaluation.fepu.harness import evaluate
-        from petgate.models.fepu.storage import load_model
 
-        return evaluate(
-            load_model(model.folder), model.name, model.sha256, model.seen, holdout, policy, report
-        )
+        load = partial(_load, model.folder, model.sha256)
+        return evaluate(load, model.name, model.sha256, model.seen, holdout, policy, report, workers)
+
+    def pool(self, tables: Tables, policy: Policy[Rules]) -> Pooled:
+        from petgate.evaluation.fepu.pooling import pool
+
+        return pool(tables)
 
     def selftest(self, holdout: Holdout, policy: Policy[Rules], report: Report) -> dict[str, Decision]:
         from petgate.evaluation.fepu.selftest import run_selftest
@@ -118,6 +132,14 @@ class Fepu(Task):
 
     def compare(self, entrants: Sequence[Entrant[FepuVerdict]]) -> Comparison:
         return compare(entrants)
+
+
+@lru_cache(maxsize=1)
+def _load(folder: Path, sha256: str) -> "FepuModel":
+    """Once in each process. The hash tells apart the models that one folder has held."""
+    from petgate.models.fepu.storage import load_model
+
+    return load_model(folder)
 
 
 TASK = Fepu()

@@ -16,11 +16,13 @@ from petgate.evaluation.comparison import Comparison, Entrant
 from petgate.evaluation.fitness import Domain
 from petgate.evaluation.holdout import Holdout
 from petgate.evaluation.leakage import Seen
-from petgate.evaluation.output import Evaluation
+from petgate.evaluation.output import Evaluation, Tables
 from petgate.evaluation.policy import Policy
+from petgate.evaluation.pooling import Pooled
 from petgate.evaluation.report import TextTable
 from petgate.evaluation.verdict import Decision, Verdict
 from petgate.settings import Record
+from petgate.workers import IN_PROCESS, Workers
 
 #: Each is a registered model in MLflow, and a module beside this one with a `TASK`.
 TASKS = ("attenuation", "fepu")
@@ -50,12 +52,12 @@ class Trained:
 
 @dataclass(frozen=True)
 class StoredModel:
-    """A registered version's verified files."""
+    """A registered version's verified files, or a fold's."""
 
     name: str
     sha256: str
     folder: Path
-    seen: Seen
+    seen: Seen | None
 
 
 class Task(ABC):
@@ -66,6 +68,11 @@ class Task(ABC):
     needs_any: ClassVar[tuple[str, ...]]
     #: Those that training depends on.
     libraries: ClassVar[tuple[str, ...]]
+
+    @property
+    def uses_torch(self) -> bool:
+        """And so a GPU, where there is one."""
+        return "torch" in self.libraries
 
     @abstractmethod
     def recipe(self, defaults: dict[str, Any], own: dict[str, Any], file: Path) -> Any:
@@ -112,8 +119,18 @@ class Task(ABC):
 
     @abstractmethod
     def evaluate(
-        self, model: StoredModel, holdout: Holdout, policy: Policy[Any], report: Report
-    ) -> Evaluation: ...
+        self,
+        model: StoredModel,
+        holdout: Holdout,
+        policy: Policy[Any],
+        report: Report,
+        workers: Workers = IN_PROCESS,
+    ) -> Evaluation:
+        """The workers must be able to read the model's folder."""
+
+    @abstractmethod
+    def pool(self, tables: Tables, policy: Policy[Any]) -> Pooled:
+        """The paper's table, from the rows of several folds' evaluations."""
 
     @abstractmethod
     def selftest(self, holdout: Holdout, policy: Policy[Any], report: Report) -> dict[str, Decision]:

@@ -1,0 +1,1 @@
+"""Cross-validation by patient: dividing the cohort, one fold's work, and pooling the results."""
