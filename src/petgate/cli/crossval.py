@@ -1,5 +1,7 @@
 """`crossval`."""
 
+import atexit
+import gc
 import os
 from typing import Annotated
 
@@ -23,6 +25,7 @@ def crossval(
     from petgate.workflows.crossval.run import cross_validate
     from petgate.workflows.workspace import Workspace
 
+    atexit.register(gc.freeze)  # collecting MLflow's and torch's garbage would delay the exit by a second
     with tracker(f"Folds of {recipe}") as report:
         finished = cross_validate(Workspace.find(), recipe, folds, workers, report)
     results = finished.results

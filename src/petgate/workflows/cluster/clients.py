@@ -1,5 +1,7 @@
 """A Dask client of processes on this machine, or of a scheduler that is already running."""
 
+import atexit
+import gc
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -45,6 +47,7 @@ def local(processes: int) -> Iterator[Client]:
         ) as cluster,
         Client(cluster, set_as_default=False) as client,
     ):
+        client.run(atexit.register, gc.freeze)  # or each spends a second on torch's garbage as it exits
         yield client
 
 
