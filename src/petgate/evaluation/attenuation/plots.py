@@ -17,8 +17,9 @@ _SIMULATED = " (simulated data)"
 
 
 def plot_curves(curves: Sequence[Mapping[str, float]], recipe: str, simulated: bool, path: Path) -> None:
-    panels = {"Loss": [name for name in curves[-1] if "loss" in name]}
-    if "validation_nmse" in curves[0]:
+    logged = dict.fromkeys(name for point in curves for name in point)
+    panels = {"Loss": [name for name in logged if "loss" in name]}
+    if "validation_nmse" in logged:
         panels |= {"Validation NMSE, %": ["validation_nmse"], "Validation ME, %": ["validation_me"]}
     figure = Figure(figsize=(4 * len(panels), 3.4), layout="constrained")
     figure.suptitle(f"Training of {recipe}" + _SIMULATED * simulated)
@@ -26,7 +27,7 @@ def plot_curves(curves: Sequence[Mapping[str, float]], recipe: str, simulated: b
         figure.subplots(1, len(panels), squeeze=False)[0], panels.items(), strict=True
     ):
         for name in names:
-            legend = name.replace("loss", "").strip("_")
+            legend = name.replace("loss", "").replace("__", " ").strip("_")
             axes.plot(
                 [p["iteration"] for p in curves],
                 [p.get(name, np.nan) for p in curves],
@@ -36,7 +37,8 @@ def plot_curves(curves: Sequence[Mapping[str, float]], recipe: str, simulated: b
         axes.set(xlabel="Iteration", ylabel=label)
         axes.grid(alpha=0.3)
     figure.axes[0].set_yscale("log")
-    figure.axes[0].legend(fontsize="small")
+    if curves:  # a pretrained model may be calibrated and no more
+        figure.axes[0].legend(fontsize="small")
     with atomic.staged(path) as partial:
         figure.savefig(partial, dpi=100)
 

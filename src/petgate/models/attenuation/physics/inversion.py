@@ -34,7 +34,6 @@ class Inversion:
     activity: Tensor
     factor: Tensor  # by which attenuation dims each voxel
     unexplained: Tensor  # what the simulated NAC still lacks, times that factor
-    scatter: Tensor  # about as much activity as was taken away for being scatter
 
 
 @torch.no_grad()
@@ -73,12 +72,10 @@ def invert(nac: Tensor, mu_per_mm: Tensor, scatter: Scatter, grid: Grid) -> Inve
             adjustment += error
 
     factor = 1 / tomograph.mean_over_lines(survival)
-    taken = tomograph.mean_over_lines(background) / tomograph.mean_over_lines(trues + randoms) * activity
     return Inversion(
         filtered(tomograph.image(activity)),
         tomograph.image(factor),
         filtered(tomograph.image(missing * factor)),
-        filtered(tomograph.image(taken)),
     )
 
 

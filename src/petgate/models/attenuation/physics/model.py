@@ -27,7 +27,7 @@ class Networks(nn.Module):
         """All that comes before the refiner, from a working image in units of typical tissue."""
         nac = nac.to(next(self.parameters()).device).float()
         mu_per_mm, scatter = self.anatomist.survey(nac, grid)
-        return Refiner.evidence(nac, mu_per_mm, invert(nac, mu_per_mm, scatter, grid), grid)
+        return Refiner.evidence(mu_per_mm, scatter, invert(nac, mu_per_mm, scatter, grid), grid)
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ class PhysicsModel(AttenuationModel):
 
     @torch.no_grad()
     def layers(self, nac: Image, working: Tensor, evidence: Tensor, grid: Grid) -> Layers:
-        refined = self.network.refiner.refine(evidence).cpu() * grid.tissue_suv
+        refined = self.network.refiner.refine(working, evidence).cpu() * grid.tissue_suv
         edges = refined - blur(refined, _EDGE_MM, grid.steps_mm)
         finer = nac - grid.up(working.float() * grid.tissue_suv).numpy()
         finer *= grid.up(Refiner.factor(evidence).cpu()).numpy()

@@ -13,11 +13,15 @@ from petgate.simulation.acquisition import WATER_MU_PER_MM
 #: Slices averaged into one channel, as (nearest, furthest); each band is taken above and below.
 _BANDS = ((1, 1), (2, 4), (5, 11))
 _REACH = _BANDS[-1][1]
+_NAC_CHANNELS = 2 * len(_BANDS) + 3
+_WIDTHS = (32, 56, 88, 128)
 _SCATTER_SMOOTHING_MM = 40.0
 #: What an untrained network estimates.
 _USUAL_SCATTER = (1 / 3, 220.0)
 #: The log of the factor by which the refiner can change a voxel.
-_LARGEST_GAIN = 1.5
+_LARGEST_GAIN = 2.0
+#: The refiner's corrections are small, and each step of training should be too.
+_OUTPUT_SCALE = 0.1
 #: Corrected tissue is about this many times as bright as uncorrected.
 TISSUE_FACTOR = 5.0
 
@@ -34,8 +38,9 @@ class _Block(nn.Module):
 class SliceNet(nn.Module):
     """A 2D U-Net that works at half resolution and below, where a CPU can afford the channels."""
 
-    def __init__(self, inputs: int, outputs: int, widths: tuple[int, ...]) -> None:
+    def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__()
+        widths = _WIDTHS
         self.stem = nn.Conv2d(inputs, widths[0], 4, stride=2, padding=1)
         self.encoders = nn.ModuleList(_Block(width) for width in widths)
         self.downs = nn.ModuleList(nn.Conv2d(a, b, 3, stride=2, padding=1) for a, b in pairwise(widths))
@@ -65,9 +70,8 @@ class Anatomist(nn.Module):
 
     def __init__(self) -> None:
         super().__init__()
-        widths = (32, 56, 88, 128)
-        self.net = SliceNet(2 * len(_BANDS) + 3, 1, widths)
-        self.head = nn.Linear(widths[-1], 2)
+        self.net = SliceNet(_NAC_CHANNELS, 1)
+        self.head = nn.Linear(_WIDTHS[-1], 2)
         for parameter in self.head.parameters():
             nn.init.zeros_(parameter)
 
@@ -97,52 +101,61 @@ class Anatomist(nn.Module):
 
 
 class Refiner(nn.Module):
-    """Weighs the images that the physics gives, voxel by voxel."""
+    """Weighs the images that the physics gives, voxel by voxel. It sees all that the anatomist saw, too."""
 
     _TERMS = 4
 
     def __init__(self) -> None:
         super().__init__()
-        self.net = SliceNet(2 * len(_BANDS) + 6, 1 + self._TERMS, (24, 40, 56, 80))
+        self.net = SliceNet(_NAC_CHANNELS + len(_BAND_WEIGHTS) + 4, 1 + self._TERMS)
+
+    @torch.no_grad()
+    def start_from(self, anatomist: Anatomist) -> None:
+        """Finding gas and the edge of the lung is most of its job, and the anatomist has learned that."""
+        learned = {k: v for k, v in anatomist.net.state_dict().items() if not k.startswith("head")}
+        stem = 0.3 * self.net.stem.weight
+        stem[:, :_NAC_CHANNELS] = learned["stem.weight"]
+        self.net.load_state_dict(learned | {"stem.weight": stem}, strict=False)
 
     @staticmethod
-    def evidence(nac: Tensor, mu_per_mm: Tensor, inversion: Inversion, grid: Grid) -> Tensor:
+    def evidence(mu_per_mm: Tensor, scatter: Scatter, inversion: Inversion, grid: Grid) -> Tensor:
         """(8, z, x, y): the activity, the terms that may be added to it, then what only informs."""
         activity = inversion.activity
         return torch.stack(
             [
                 activity,
-                inversion.scatter,
                 inversion.unexplained,
+                blur(activity, (20, 20, 20), grid.steps_mm),
                 activity - blur(activity, (0, 8, 8), grid.steps_mm),
                 activity - blur(activity, (9, 0, 0), grid.steps_mm),
-                mu_per_mm / WATER_MU_PER_MM,
                 torch.log(inversion.factor.clamp(min=1)) - 1,
-                torch.asinh(2 * nac) - 0.5,
+                mu_per_mm / WATER_MU_PER_MM,
+                (scatter.odds.log() + 1)[:, None, None].expand_as(activity),
             ]
         )
 
     @staticmethod
     def factor(evidence: Tensor) -> Tensor:
-        return torch.exp(evidence[6].float() + 1)
+        return torch.exp(evidence[5].float() + 1)
 
     @staticmethod
-    def see(evidence: Tensor, z: int) -> tuple[Tensor, Tensor]:
+    def see(nac: Tensor, overview: Tensor, evidence: Tensor, z: int) -> tuple[Tensor, Tensor]:
         """The network's input, and the activity with its terms."""
         here = evidence[:, z].float()
-        activity = torch.asinh(2 / TISSUE_FACTOR * _around(evidence[0], z)) - 0.5
-        shares = here[1:3] / (here[0] + 0.2 * TISSUE_FACTOR)
-        return torch.cat([activity, torch.tanh(2 * shares), here[5:]]), here[:5]
+        activity = 1.5 * torch.asinh(_around(evidence[0], z) / TISSUE_FACTOR) - 0.5
+        unexplained = torch.tanh(2 * here[1:2] / (here[2] + 0.2 * TISSUE_FACTOR))
+        return torch.cat([Anatomist.see(nac, overview, z), activity, unexplained, here[5:]]), here[:5]
 
     def forward(self, seen: Tensor, terms: Tensor) -> Tensor:
-        maps, _ = self.net(seen)
-        gain = torch.exp(_LARGEST_GAIN * torch.tanh(maps[:, 0] / (4 * _LARGEST_GAIN)))
+        maps = _OUTPUT_SCALE * self.net(seen)[0]
+        gain = torch.exp(_LARGEST_GAIN * torch.tanh(maps[:, 0] / _LARGEST_GAIN))
         return gain * (terms[:, 0] + (maps[:, 1:] * terms[:, 1:]).sum(1))
 
     @torch.no_grad()
-    def refine(self, evidence: Tensor) -> Tensor:
-        evidence = evidence.to(self.net.head.weight.device)
-        groups = ([self.see(evidence, z) for z in some] for some in batches(evidence.shape[1]))
+    def refine(self, nac: Tensor, evidence: Tensor) -> Tensor:
+        nac, evidence = (part.to(self.net.head.weight.device) for part in (nac, evidence))
+        overview = Anatomist.overview(nac)
+        groups = ([self.see(nac, overview, evidence, z) for z in some] for some in batches(len(nac)))
         return torch.cat([self(*map(torch.stack, zip(*group, strict=True))) for group in groups])
 
 

@@ -30,7 +30,8 @@ class Population:
 def save_pretrained(networks: nn.Module, population: Population, curves: Curves, path: Path) -> None:
     record = {"format": FORMAT, **asdict(population), "curves": curves}
     with atomic.staged(path) as partial:
-        save_file(portable(networks.state_dict()), partial, {"petgate": json.dumps(record)})
+        halved = {name: weights.half() for name, weights in portable(networks.state_dict()).items()}
+        save_file(halved, partial, {"petgate": json.dumps(record)})
 
 
 def load_pretrained(networks: nn.Module, path: Path) -> None:

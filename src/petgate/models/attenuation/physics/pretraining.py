@@ -1,6 +1,5 @@
 """Training both networks from nothing, on simulated patients and scanners of every kind."""
 
-import math
 from dataclasses import replace
 from pathlib import Path
 
@@ -22,8 +21,9 @@ from petgate.simulation.variety import pretraining_exam
 
 #: Every so many scans are cropped to the body, as some exports are. That hides the scatter's tails.
 _CROPPED_EVERY = 10
-#: Of the patients: validated on, and learned from by the refiner, for which each must go through the physics.
-_VALIDATION_SHARE, _REFINING_SHARE = 0.03, 0.45
+#: The refiner has patients of its own: on those that the anatomist has learned, it would see too few errors.
+_ANATOMIST_SHARE = 2 / 3
+_VALIDATION_SHARE = 0.03
 _LEARNING_RATE = 6e-3
 
 
@@ -32,10 +32,17 @@ def pretrain(
 ) -> tuple[Networks, Curves]:
     recipe = PhysicsRecipe("physics", False, anatomy_iterations, iterations, _LEARNING_RATE, 250)
     networks, schedule = new_networks(seed=0), Schedule(recipe, 0, checkpoint, report)
-    held_back = math.ceil(_VALIDATION_SHARE * len(cases))
-    curves = schedule.anatomy(networks, cases[:-held_back], cases[-held_back:])
-    cases = cases[-held_back - math.ceil(_REFINING_SHARE * len(cases)) :]
-    return networks, curves + schedule.refining(networks, cases, gather_evidence(networks, cases), held_back)
+    count = round(_ANATOMIST_SHARE * len(cases))
+    first, second = cases[:count], cases[count:]
+    learned = len(first) - _held_back(first)
+    curves = schedule.anatomy(networks, first[:learned], first[learned:])
+    networks.refiner.start_from(networks.anatomist)
+    evidence = gather_evidence(networks, second)
+    return networks, curves + schedule.refining(networks, second, evidence, _held_back(second), gain=1.0)
+
+
+def _held_back(cases: list[Case]) -> int:
+    return round(_VALIDATION_SHARE * len(cases))
 
 
 def pretraining_case(number: int) -> tuple[Case, list[Sketch]]:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import avg_pool2d
+from torch.nn.functional import avg_pool2d, smooth_l1_loss
 
 from petgate.models.attenuation.loop import cosine
 from petgate.models.attenuation.physics.cases import Case
@@ -22,6 +22,8 @@ _VALIDATION_BATCHES = 8
 _LARGEST_SHIFT = 2
 #: Lesions are a thousandth of a body, and half of the gate.
 _LESION_WEIGHT = 20.0
+#: Well inside the default gate's SUV 1.5 and factor of 2.
+_FOCUS_SUV, _FOCUS_FACTOR, _FOCUS_WEIGHT = 0.95, 1.6, 300.0
 
 
 class Stage(ABC):
@@ -39,6 +41,7 @@ class Stage(ABC):
         self._learned_from = range(len(cases) - held_back)
         self._validated_on = range(len(cases) - held_back, len(cases))
         self._slice_odds = [_slice_odds(case) for case in cases]
+        self._overviews = [Anatomist.overview(case.nac) for case in cases]
         named = dict(network.named_parameters())
         kernels = [named.pop(name) for name in list(named) if named[name].ndim == 4 and "head" not in name]
         self.optimisers = [Muon(kernels), torch.optim.Adam(named.values(), betas=(0.9, 0.99))]
@@ -99,7 +102,6 @@ class AnatomyStage(Stage):
             if case.scatter is None:  # a simulated CT is always right
                 odds *= case.slices_with_ct().numpy()
                 odds /= odds.sum()
-        self._overviews = [Anatomist.overview(case.nac) for case in cases]
 
     def sample(self, number: int, z: int) -> Batch:
         case, scatter = self.cases[number], self._scatters[number]
@@ -132,7 +134,11 @@ class AnatomyStage(Stage):
 
 
 class RefiningStage(Stage):
-    """Against the AC, relative to the uptake about each voxel."""
+    """Against the AC: relative to the uptake about each voxel, and above all against a false or lost focus.
+
+    Gas in the gut looks like uptake in a NAC. Where the two cannot be told apart, the second term makes the
+    network answer between them, rather than with the likelier one.
+    """
 
     name = "image"
 
@@ -141,28 +147,45 @@ class RefiningStage(Stage):
         network: Refiner,
         cases: Sequence[Case],
         evidence: Sequence[Tensor],
+        gain: float,
         held_back: int,
         iterations: int,
         learning_rate: float,
     ) -> None:
         super().__init__(network, cases, held_back, iterations, learning_rate)
-        self._evidence = evidence
+        self._evidence, self._gain = evidence, gain
+        for case, seen, odds in zip(cases, evidence, self._slice_odds, strict=True):
+            hard = _false_focus(seen[0].float(), case.ac.float(), self._suv(case)).sum((1, 2)).sqrt().numpy()
+            odds += hard / (hard.sum() + 1e-6)
+            odds /= odds.sum()
 
     def sample(self, number: int, z: int) -> Batch:
         case = self.cases[number]
-        return (*Refiner.see(self._evidence[number], z), case.ac[z], _importance(case, z))
+        seen = Refiner.see(case.nac, self._overviews[number], self._evidence[number], z)
+        importance = _importance(case, z) + _LESION_WEIGHT * case.lesions[z]
+        return (*seen, case.ac[z], importance, torch.tensor([self._suv(case)]))
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
-        seen, terms, ac, importance = batch
-        error = self.networks(seen, terms) - ac
+        seen, terms, ac, importance, suv = batch
+        refined = self.networks(seen, terms)
         # Smoothed, or the scale would carry the reference's noise and bias the fit low.
         scale = avg_pool2d(ac + terms[:, 0], 5, 1, 2) / 2 + 0.2 * TISSUE_FACTOR
-        weights = importance + 0.05
+        error, weights = (refined - ac) / scale, importance + 0.05
         return {
-            "voxels": _weighted((error / scale).abs(), weights),
-            "means": _weighted(avg_pool2d(error * weights / scale, 4).abs(), weights.new_ones(1))
-            / weights.mean(),
+            "voxels": _weighted(smooth_l1_loss(error, 0 * error, reduction="none", beta=0.08), weights),
+            "means": avg_pool2d(error * weights, 4).abs().mean() / weights.mean(),
+            "foci": _FOCUS_WEIGHT
+            * avg_pool2d(_false_focus(refined, ac, suv[..., None]), 2, 1).square().mean(),
         }
+
+    def _suv(self, case: Case) -> float:
+        return self._gain * case.grid.tissue_suv
+
+
+def _false_focus(image: Tensor, reference: Tensor, suv: Tensor | float) -> Tensor:
+    """In SUV, how far each voxel is past both limits of an error that would mislead. `suv` is the unit."""
+    low, high = torch.minimum(image, reference) * suv, torch.maximum(image, reference) * suv
+    return (high - torch.maximum(low + _FOCUS_SUV, low * _FOCUS_FACTOR)).clamp(0, 2)
 
 
 def _importance(case: Case, z: int) -> Tensor:

@@ -51,10 +51,15 @@ class Schedule:
         return self._run(AnatomyStage(anatomist, cases, scatters, len(validation), *budget), 0)
 
     def refining(
-        self, networks: Networks, cases: Sequence[Case], evidence: Sequence[Tensor], held_back: int
+        self,
+        networks: Networks,
+        cases: Sequence[Case],
+        evidence: Sequence[Tensor],
+        held_back: int,
+        gain: float,
     ) -> Curves:
         budget = self.recipe.iterations, self.recipe.learning_rate
-        stage = RefiningStage(networks.refiner, cases, evidence, held_back, *budget)
+        stage = RefiningStage(networks.refiner, cases, evidence, gain, held_back, *budget)
         return self._run(stage, self.recipe.anatomy_iterations)
 
     def _run(self, stage: Stage, before: int) -> Curves:
@@ -98,10 +103,12 @@ def train_physics(
         raise NoAnatomy
     networks, schedule = new_networks(seed, weights), Schedule(recipe, seed, checkpoint, report)
     curves = schedule.anatomy(networks, cases[:learned], cases[learned:])
+    if weights is None:
+        networks.refiner.start_from(networks.anatomist)
     evidence = gather_evidence(networks, cases)
     gain = _gain(networks, training, cases, evidence)
     cases = [case.at_gain(pair, gain) for pair, case in zip(pairs, cases, strict=True)]
-    curves += schedule.refining(networks, cases, evidence, len(validation))
+    curves += schedule.refining(networks, cases, evidence, len(validation), gain)
 
     model = PhysicsModel(recipe, Calibration(gain), networks)
     layers = (
@@ -121,7 +128,7 @@ def _gain(
     networks: Networks, pairs: Sequence[Pair], cases: Sequence[Case], evidence: Sequence[Tensor]
 ) -> float:
     ratios = [
-        float(case.grid.down(pair.ac).sum() / networks.refiner.refine(seen).sum().cpu())
+        float(case.grid.down(pair.ac).sum() / networks.refiner.refine(case.nac, seen).sum().cpu())
         / case.grid.tissue_suv
         for pair, case, seen in zip(pairs[:_SCANS_FOR_GAIN], cases, evidence, strict=False)
     ]
