@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 import pytest
+from commands import petgate
 from import_sources import contents, write_exam
 
 from petgate.cohort.manifest import read_cohort
@@ -96,3 +97,11 @@ def test_a_killed_import_resumes_and_cohorts_travel_by_git_and_dvc(workspace, tm
     assert contents(workspace.data) == newer
     assert not any(b"HOSP" in content for content in contents(tmp_path / "remote").values())
     assert "pseudonyms" not in subprocess.check_output(["git", "ls-files"], cwd=workspace.root, text=True)
+
+
+def test_an_external_test_set_goes_wholly_into_the_split_that_is_named(workspace, tmp_path):
+    for number in (1, 2):
+        write_exam(tmp_path / "export" / str(number), f"HOSP-{number}", number)
+    printed = petgate("import", tmp_path / "export", "--split", "holdout", cwd=workspace.root).text
+    assert "0 train, 0 validation, 2 holdout" in printed
+    assert [scan.split for scan in read_cohort(workspace.cohort_csv).scans] == ["holdout"] * 2

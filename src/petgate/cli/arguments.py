@@ -7,9 +7,16 @@ import typer
 MODEL_HELP = "A recipe's name (its newest version), or TASK/VERSION such as attenuation/2."
 
 Model = Annotated[str, typer.Argument(help=MODEL_HELP)]
+NamedModel = Annotated[str | None, typer.Option(help=f"{MODEL_HELP} Otherwise the champion.")]
+AllowUnvalidated = Annotated[
+    bool,
+    typer.Option(
+        "--allow-unvalidated", help="Accept a scan unlike those the model passed on; mark the output."
+    ),
+]
 PolicyOption = Annotated[
     str | None,
-    typer.Option(help="A policy's name or file. Otherwise the one in params.yaml."),
+    typer.Option(help="The gate's limits: a name in evaluation/, or a file. Otherwise as in params.yaml."),
 ]
 WORKERS_VARIABLE = "PETGATE_WORKERS"
 WorkersOption = Annotated[

@@ -13,8 +13,13 @@ from petgate.imaging.units import Units
 def convert(
     dicom: Annotated[Path, Argument(help="A folder with the series, at any depth.")],
     out: Annotated[Path, Argument(help="The .nii.gz to write; a .json goes beside it.")],
-    units: Annotated[Units | None, Option(case_sensitive=False, show_default="suvbw")] = None,
-    series: Annotated[int | None, Option(help="Which of the listed choices to convert.")] = None,
+    units: Annotated[
+        Units | None,
+        Option(case_sensitive=False, metavar="UNITS", help="For PET: suvbw (the default), sul or bqml."),
+    ] = None,
+    series: Annotated[
+        int | None, Option(help="If the folder holds several: its number in the list that is printed.")
+    ] = None,
     weight_kg: Annotated[
         float | None, Option("--weight-kg", "--weight", help="Replaces the header's.")
     ] = None,
@@ -23,14 +28,22 @@ def convert(
     ] = None,
     sex: Annotated[str | None, Option(help="M or F; replaces the header's.")] = None,
     dose_mbq: Annotated[
-        float | None, Option("--dose-mbq", "--dose", help="At the time of injection.")
+        float | None, Option("--dose-mbq", "--dose", help="At injection; replaces the header's.")
     ] = None,
-    uptake_min: Annotated[float | None, Option(help="From injection to the scan's start.")] = None,
+    uptake_min: Annotated[
+        float | None, Option(help="From injection to the scan's start; replaces the header's.")
+    ] = None,
     formula: Annotated[
-        Formula, Option(case_sensitive=False, help="Lean body mass, for SUL.")
+        Formula,
+        Option(
+            case_sensitive=False, metavar="NAME", help="SUL's lean mass: janmahasatian, james or james120."
+        ),
     ] = Formula.JANMAHASATIAN,
 ) -> None:
-    """Convert one DICOM series to NIfTI, with a sidecar that shows how the values were derived."""
+    """Convert one DICOM series to NIfTI: PET in SUV, or CT.
+
+    A JSON sidecar shows how the values were derived. It needs no workspace.
+    """
     from petgate.imaging.dicom.convert import convert_series
     from petgate.imaging.dicom.patient import Supplied
 

@@ -16,10 +16,16 @@ def promote(
     model: Model,
     reason: Reason = "",
     replace: Annotated[
-        bool, typer.Option("--replace", help="Accept a passing model that is worse than the champion.")
+        bool,
+        typer.Option(
+            "--replace", help="Accept a passing model that is worse than the champion. Needs --reason."
+        ),
     ] = False,
 ) -> None:
-    """Make a model the champion, if it passed the gate on today's hold-out and policy."""
+    """Make a model that passed the gate the champion: the one that gets used.
+
+    The pass must be on today's hold-out and policy. Otherwise this exits 3 and says why.
+    """
     from petgate.workflows.judging import promote_model
     from petgate.workflows.workspace import Workspace
 
@@ -34,7 +40,10 @@ def rollback(
     reason: Reason = "",
     withdraw: Annotated[bool, typer.Option("--withdraw", help="Leave the task with no champion.")] = False,
 ) -> None:
-    """Go back to the previous champion, or undo a move of the alias by hand."""
+    """Go back to the previous champion.
+
+    If someone has moved MLflow's `champion` alias by hand, this puts it back instead.
+    """
     from petgate.registry import promotion
     from petgate.registry.store import Store
     from petgate.workflows.tasks.task import task_named
@@ -73,7 +82,10 @@ def selftest(
     policy: PolicyOption = None,
     task: Annotated[
         str | None,
-        typer.Option(help="Otherwise each that params.yaml trains; with --cohort or --policy, attenuation."),
+        typer.Option(
+            help="attenuation or fepu. Otherwise each that params.yaml trains; "
+            "with --cohort or --policy, attenuation."
+        ),
     ] = None,
 ) -> None:
     """Show that the policy refuses known-bad predictions of your hold-out, and passes the reference."""

@@ -1,9 +1,8 @@
 """`petgate import`."""
 
 from collections import Counter
-from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Argument, Option
 
@@ -19,18 +18,20 @@ _PATHS_SHOWN = 10
 _WANTED = {"nac": "NAC", "ac": "AC", "ct": "CT", "organs": "organs", "lesions": "lesions"}
 
 
-class Split(StrEnum):
-    TRAIN = "train"
-    VALIDATION = "validation"
-    HOLDOUT = "holdout"
-
-
 def import_scans(
     source: Annotated[Path, Argument(help="A folder tree or .zip of DICOM, or a .csv that lists files.")],
     dry_run: Annotated[bool, Option("--dry-run", help="Read and report; write nothing.")] = False,
     names: Annotated[Path | None, Option(help="YAML that maps your structure names and labels.")] = None,
-    prefer: Annotated[list[str] | None, Option(help="Text in the description of the series to pick.")] = None,
-    split: Annotated[Split | None, Option(help="Put all new patients in this split.")] = None,
+    prefer: Annotated[
+        list[str] | None,
+        Option(
+            metavar="TEXT", help="Of several reconstructions, take the one so described. May be repeated."
+        ),
+    ] = None,
+    split: Annotated[
+        Literal["train", "validation", "holdout"] | None,
+        Option(metavar="NAME", help="Put all new patients in train, validation or holdout."),
+    ] = None,
     replace_simulated: Annotated[
         bool, Option("--replace-simulated", help="Delete the simulated cohort.")
     ] = False,
@@ -39,14 +40,15 @@ def import_scans(
         bool, Option("--show-sources", help="Print paths, which may name patients.")
     ] = False,
 ) -> None:
-    """Bring your own scans into data/, under pseudonyms, and version them with DVC."""
+    """Bring your own scans into the workspace, under pseudonyms.
+
+    They go into data/, which DVC versions. The source is never changed. Run it again to resume or add to it.
+    """
     from petgate.workflows.importing import Request, import_source
     from petgate.workflows.recipes import drop_untrainable
     from petgate.workflows.workspace import Workspace
 
-    request = Request(
-        source, names, tuple(prefer or ()), split and split.value, dry_run, mix, replace_simulated
-    )
+    request = Request(source, names, tuple(prefer or ()), split, dry_run, mix, replace_simulated)
     workspace = Workspace.find()
     report = import_source(workspace, request, progress)
     outcomes = sorted(report.outcomes, key=lambda one: (one.pseudonym, int(one.folder.name[4:])))
@@ -105,10 +107,12 @@ def _show_skipped(report: "Report", show_sources: bool) -> None:
 
 
 def _show_cohort(report: "Report", dry_run: bool) -> None:
+    from petgate.cohort.manifest import SPLITS
+
     paired = Counter({row.patient: row.split for row in report.cohort if row.nac}.values())
-    counts = ", ".join(f"{paired[split]} {split}" for split in Split)
+    counts = ", ".join(f"{paired[split]} {split}" for split in SPLITS)
     _say(f"\nPatients with NAC and AC: {counts}.")
-    if paired[Split.HOLDOUT] < _GATE_PATIENTS:
+    if paired["holdout"] < _GATE_PATIENTS:
         _say(f"The gate needs {_GATE_PATIENTS} hold-out patients with lesions: until then no model can pass.")
     if report.old_table:
         _say(f"cohort.csv now has petgate's columns only; your version is kept as {report.old_table}.")

@@ -5,8 +5,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from petgate.cli.arguments import AllowUnvalidated, NamedModel
 from petgate.cli.console import console, new_table
-from petgate.cli.use import AllowUnvalidated, NamedModel
 from petgate.errors import BadInput
 
 _FOR_SUL = "For SUL; replaces a DICOM header's."
@@ -17,7 +17,9 @@ def label(
     out: Annotated[Path, Argument(help="The label map, a .nii.gz; a .csv, .json and .png go beside it.")],
     ct: Annotated[Path | None, Option(help="The exam's CT, on any grid: NIfTI or a DICOM folder.")] = None,
     model: NamedModel = None,
-    threshold: Annotated[float | None, Option(help="In SUVbw. Otherwise PERCIST's, from the liver.")] = None,
+    threshold: Annotated[
+        float | None, Option(help="The lowest SUVbw to label. Otherwise PERCIST's, from the liver.")
+    ] = None,
     allow_unvalidated: AllowUnvalidated = False,
     weight_kg: Annotated[float | None, Option("--weight-kg", "--weight", help=_FOR_SUL)] = None,
     height_cm: Annotated[float | None, Option("--height-cm", "--height", help=_FOR_SUL)] = None,

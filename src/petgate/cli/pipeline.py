@@ -21,7 +21,7 @@ def fingerprint() -> None:
 
 
 def check(
-    cohort: Annotated[Path | None, typer.Argument(help="Otherwise the workspace's data/cohort.csv.")] = None,
+    cohort: Annotated[Path | None, typer.Argument(help="A cohort.csv. Otherwise the workspace's.")] = None,
     hashes: Annotated[bool, typer.Option("--hashes", hidden=True)] = False,
 ) -> None:
     """List every problem of a cohort at once."""
@@ -43,9 +43,9 @@ def check(
 
 
 def train(
-    recipe: Annotated[str, typer.Argument(help="A file of models/, without .yaml.")],
+    recipe: Annotated[str, typer.Argument(help="A file of models/ without .yaml, such as unet.")],
     then_register: Annotated[
-        bool, typer.Option("--register/--no-register", help="Register the result.")
+        bool, typer.Option("--register/--no-register", help="Add it to the registry as a version.")
     ] = True,
 ) -> None:
     """Train a recipe on the workspace's cohort. A killed run resumes."""
@@ -70,11 +70,16 @@ def evaluate(
     model: Annotated[str | None, typer.Argument(help=MODEL_HELP)] = None,
     cohort: Annotated[Path | None, typer.Option(help="A cohort.csv other than the workspace's.")] = None,
     predictions: Annotated[
-        Path | None, typer.Option(help="In place of MODEL: a folder of <patient>_<visit>.nii.gz in SUV.")
+        Path | None, typer.Option(help="In place of a model: a folder of PATIENT_VISIT.nii.gz in SUV.")
     ] = None,
-    out: Annotated[Path | None, typer.Option(help="Otherwise results/evaluations/MODEL.")] = None,
+    out: Annotated[
+        Path | None, typer.Option(help="The report's folder. Otherwise one in results/evaluations/.")
+    ] = None,
     policy: PolicyOption = None,
-    split: Annotated[Literal["holdout", "validation"], typer.Option(help="Tune on validation.")] = "holdout",
+    split: Annotated[
+        Literal["holdout", "validation"],
+        typer.Option(metavar="NAME", help="The patients to score: holdout, or validation while tuning."),
+    ] = "holdout",
     figures: Annotated[bool, typer.Option(help="Draw the report's figures, which takes seconds.")] = True,
     anonymous: Annotated[
         bool, typer.Option("--anonymous", help="Number the patients, and show no real scan.")
@@ -135,14 +140,15 @@ def evaluate(
 
 def compare(
     models: Annotated[
-        list[str] | None, typer.Argument(help="Otherwise each recipe's newest, and the champion.")
+        list[str] | None,
+        typer.Argument(help="Recipes or versions. Otherwise each recipe's newest, and the champions."),
     ] = None,
     out: Annotated[
         Path | None, typer.Option(help="Write a page, tables and a plot here, instead of printing.")
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print every figure and test as JSON.")] = False,
 ) -> None:
-    """Show models × VOIs, paired tests by patient, and each model's verdict."""
+    """Show the models side by side: errors by organ, paired tests and verdicts."""
     from petgate.cli.tables import print_comparison
     from petgate.workflows import comparison
     from petgate.workflows.workspace import Workspace

@@ -16,11 +16,17 @@ from petgate.errors import Refused
 if TYPE_CHECKING:
     from petgate.workflows.workspace import Workspace
 
-_PROFILE_HELP = "smoke, demo, paper, or another file of pipelines/."
+_PROFILE_HELP = "The job's size, a file of pipelines/: smoke (a trial), demo (two cores) or paper (a GPU)."
 
 
-def init(folder: Path, profile: Annotated[str, typer.Option(help=_PROFILE_HELP)] = "demo") -> None:
-    """Make a new workspace, under git and DVC."""
+def init(
+    folder: Annotated[Path, typer.Argument(help="A new or empty folder.")],
+    profile: Annotated[str, typer.Option(help=_PROFILE_HELP)] = "demo",
+) -> None:
+    """Make a workspace: the folder that the other commands run in.
+
+    It holds a pipeline, recipes for models and the gate's policies, under git and DVC.
+    """
     from petgate.workflows.workspace import create_workspace
 
     create_workspace(folder, profile)
@@ -30,11 +36,18 @@ def init(folder: Path, profile: Annotated[str, typer.Option(help=_PROFILE_HELP)]
 
 def simulate(
     profile: Annotated[str | None, typer.Option(help=f"{_PROFILE_HELP} Otherwise as in params.yaml.")] = None,
-    seed: Annotated[int | None, typer.Option(min=0, help="Otherwise as in params.yaml.")] = None,
-    out: Annotated[Path | None, typer.Option(help="Otherwise the workspace's data/.")] = None,
+    seed: Annotated[
+        int | None, typer.Option(min=0, help="Picks the patients. Otherwise as in params.yaml.")
+    ] = None,
+    out: Annotated[
+        Path | None, typer.Option(help="The folder to write. Otherwise the workspace's data/.")
+    ] = None,
     workers: WorkersOption = None,
 ) -> None:
-    """Simulate a cohort. Files that it did not write are never overwritten."""
+    """Simulate a cohort of PET/CT exams, with masks.
+
+    Files that it did not write are never overwritten.
+    """
     from petgate.simulation.cohort import simulate_cohort
     from petgate.workers import threads
     from petgate.workflows.cluster import open_workers
@@ -59,7 +72,10 @@ def simulate(
 
 
 def demo() -> None:
-    """Simulate if there is no data, run the pipeline, compare, and promote what passed."""
+    """Train, score and gate each model, and promote what passed.
+
+    It simulates a cohort if the workspace has none, runs `dvc repro`, and says what to try next.
+    """
     from petgate.workflows.workspace import Workspace
 
     workspace = Workspace.find()

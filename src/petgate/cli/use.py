@@ -8,18 +8,9 @@ from typing import Annotated
 
 import typer
 
-from petgate.cli.arguments import MODEL_HELP
+from petgate.cli.arguments import AllowUnvalidated, NamedModel
 from petgate.cli.console import console
 from petgate.errors import BadInput
-
-NamedModel = Annotated[str | None, typer.Option(help=f"{MODEL_HELP} Otherwise the champion.")]
-AllowUnvalidated = Annotated[
-    bool,
-    typer.Option(
-        "--allow-unvalidated", help="Accept a scan unlike those the model passed on; mark the output."
-    ),
-]
-Port = Annotated[int, typer.Option(min=1, max=65535, help="On 127.0.0.1.")]
 
 
 def correct(
@@ -30,7 +21,7 @@ def correct(
     model: NamedModel = None,
     allow_unvalidated: AllowUnvalidated = False,
 ) -> None:
-    """Correct a scan for attenuation, on its own grid."""
+    """Correct a scan for attenuation, without a CT."""
     from petgate.imaging.nifti import SUFFIXES, require_result_place, write_nifti
     from petgate.models.attenuation.model import AttenuationModel
     from petgate.registry.store import Store
@@ -62,24 +53,28 @@ def correct(
 
 
 def serve(
-    port: Annotated[int, typer.Option(min=1, max=65535)] = 8000,
+    port: Annotated[int, typer.Option(min=1, max=65535, metavar="N", help="To listen on.")] = 8000,
     model: NamedModel = None,
     allow_unvalidated: AllowUnvalidated = False,
     host: Annotated[
         str, typer.Option(help="The IP address to listen on. Any but loopback needs PETGATE_TOKEN.")
     ] = "127.0.0.1",
     name: Annotated[
-        list[str] | None, typer.Option(help="A host name that clients use; may be repeated. Needs the token.")
+        list[str] | None,
+        typer.Option(metavar="HOST", help="A host name that clients use; may be repeated. Needs the token."),
     ] = None,
     certificate: Annotated[
         Path | None, typer.Option(help="For HTTPS: a PEM file with the certificate and its private key.")
     ] = None,
-    queue: Annotated[int, typer.Option(min=1, help="The most scans in hand at once.")] = 8,
+    queue: Annotated[int, typer.Option(min=1, metavar="N", help="The most scans in hand at once.")] = 8,
     max_upload_mib: Annotated[
-        int, typer.Option(min=1, help="An upload may unpack to four times this.")
+        int, typer.Option(min=1, metavar="N", help="The largest upload. It may unpack to four times this.")
     ] = 1024,
 ) -> None:
-    """Serve the champions over HTTP, with a page to drop a scan on. To this machine only, unless told."""
+    """Serve the champions over HTTP, with a page to drop a scan on.
+
+    Only this machine can reach it, unless you give --host.
+    """
     from petgate.serving.guard import TOKEN_VARIABLE, Access
 
     access = Access("127.0.0.1" if host == "localhost" else host, name or (), os.environ.get(TOKEN_VARIABLE))
@@ -104,8 +99,10 @@ def serve(
         server.run([listener])
 
 
-def ui(port: Port = 5000) -> None:
-    """Open MLflow's UI on this workspace's runs and models."""
+def ui(
+    port: Annotated[int, typer.Option(min=1, max=65535, metavar="N", help="On 127.0.0.1.")] = 5000,
+) -> None:
+    """Serve MLflow's UI on this workspace's runs and models."""
     from petgate.registry.store import Store
     from petgate.registry.ui import become_ui, links
     from petgate.workflows.workspace import Workspace
