@@ -1,3 +1,5 @@
+from importlib import import_module
+
 import pytest
 from phantoms import DEFAULT, ROOT
 
@@ -67,3 +69,10 @@ def test_a_shipped_name_is_kept_only_by_the_shipped_limits(tmp_path):
         (tmp_path / "default.yaml").write_text(text)
         assert read_policy(tmp_path / "default.yaml", Rules).name == name
     assert read_policy(ROOT / "evaluation" / "equivalence.yaml", Rules).name == "equivalence"
+
+
+@pytest.mark.parametrize("task", ["attenuation", "fepu"])
+def test_every_rule_has_its_limits_its_wording_and_its_place_in_the_report(task):
+    gate, report = (import_module(f"petgate.evaluation.{task}.{name}") for name in ("gate", "report"))
+    names = {rule.__name__ for rule in gate.RULES}
+    assert names == set(gate.Rules.model_fields) == set(gate._FAULTS) == set(report._RULE_TITLES)

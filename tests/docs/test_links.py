@@ -1,0 +1,43 @@
+import os
+import re
+from itertools import pairwise
+from pathlib import Path
+
+import manual
+import pytest
+from manual import ROOT
+
+
+def links(page):
+    """The file and anchor of each relative link or picture."""
+    for token in manual.inline(page, "link_open", "image"):
+        target = token.attrs.get("href") or token.attrs["src"]
+        if not re.match(r"\w+:", target):
+            file, _, anchor = target.partition("#")
+            yield (os.path.normpath(Path(page).parent / file) if file else page), anchor
+
+
+def anchors(page):
+    """As GitHub makes them."""
+    titles = [text.content for mark, text in pairwise(manual.tokens(page)) if mark.type == "heading_open"]
+    return {re.sub(r"[^\w\- ]", "", title.lower()).replace(" ", "-") for title in titles}
+
+
+@pytest.mark.parametrize("page", manual.PAGES)
+def test_links_lead_to_a_file_and_a_heading(page):
+    for file, anchor in links(page):
+        assert (ROOT / file).exists()
+        assert not anchor or anchor in anchors(file), f"{file}#{anchor}"
+
+
+def test_the_readme_links_to_every_page():
+    linked = {file for file, _ in links("README.md")}
+    assert {page for page in manual.PAGES if page.startswith("docs/")} - linked == set()
+
+
+def test_the_manual_names_only_benchmarks_that_exist_and_its_list_has_them_all():
+    scripts = {script.name for script in ROOT.glob("benchmarks/*.py")}
+    named = {
+        page: set(re.findall(r"benchmarks/(\w+\.py)", (ROOT / page).read_text())) for page in manual.PAGES
+    }
+    assert named["docs/benchmarks.md"] == set().union(*named.values()) == scripts
