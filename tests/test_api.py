@@ -132,6 +132,15 @@ def test_a_model_that_was_loaded_as_the_champion_does_not_outlive_its_title(here
     assert named.correct("nac.nii.gz").provenance.notes == ("attenuation/2", "unpromoted")
 
 
+def test_a_notebook_does_not_go_on_with_a_registry_that_a_backup_has_replaced(here):
+    champion = petgate.load_champion()
+    shutil.copy("mlflow.db", "backup")
+    (here / "backup").replace("mlflow.db")
+    for use in (lambda: champion.correct("nac.nii.gz"), petgate.load_champion):
+        with pytest.raises(petgate.BadInput, match="replaced or deleted"):
+            use()
+
+
 def test_the_examples_in_the_manual_run_and_record_nothing(here, capsys):
     phantoms.save_predictions(STUDIES[:10], here / "predictions", lambda image, study: 1.1 * image)
     before, names = command("history", "--all", "--json", cwd=here).output, {}

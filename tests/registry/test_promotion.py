@@ -9,6 +9,7 @@ from mlflow import MlflowClient
 from mlflow.exceptions import MlflowException
 
 from petgate.cohort.manifest import read_cohort, write_cohort
+from petgate.registry.ledger import Overtaken, add_line, read_lines
 from petgate.registry.store import Store
 
 
@@ -167,6 +168,17 @@ def test_the_history_cannot_be_rewritten_and_outlives_deletion_in_the_ui(gated):
     client.delete_experiment(experiment)
     assert petgate("promote", "exact", cwd=gated).status == 0
     assert outcome(gated) == [("promote", 2, "done"), ("promote", 1, "done")]
+
+
+def test_of_two_writers_the_second_loses_even_if_the_user_has_mlflow_log_in_the_background(
+    tmp_path, monkeypatch
+):
+    monkeypatch.setenv("MLFLOW_ENABLE_ASYNC_LOGGING", "true")
+    store = Store(tmp_path)
+    add_line(store, "attenuation", 0, "first")
+    with pytest.raises(Overtaken):
+        add_line(store, "attenuation", 0, "second")
+    assert read_lines(store, "attenuation") == ["first"]
 
 
 def test_a_history_that_was_purged_from_mlflow_starts_anew(gated):

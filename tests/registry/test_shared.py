@@ -93,6 +93,7 @@ def moves(root):
 def stalled(root, arguments, step, then=None):
     process = racing.signalled(root, arguments, {step: signal.SIGSTOP} | (then or {}))
     while psutil.Process(process.pid).status() != psutil.STATUS_STOPPED:
+        assert process.is_alive()
         time.sleep(0.02)
     return process
 

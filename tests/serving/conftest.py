@@ -19,6 +19,12 @@ from petgate.serving.app import create_app
 from petgate.serving.server import server_for
 
 
+@pytest.fixture(autouse=True)
+def patient_health(monkeypatch):
+    """On a busy machine `/health` would give the models as last seen."""
+    monkeypatch.setattr("petgate.serving.watch.PATIENCE_S", 60)
+
+
 @pytest.fixture(scope="session")
 def promoted(built_once, tmp_path_factory):
     """The gated workspace with `close`, attenuation/2, as its champion. Do not change its registry."""

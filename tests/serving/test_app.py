@@ -67,6 +67,27 @@ def test_the_server_follows_promotion_rollback_and_withdrawal(promoted, nac, tmp
     assert (refusal.status, "petgate promote MODEL" in refusal.text) == (3, True)
 
 
+def restore_a_backup(root):
+    shutil.copy(root / "mlflow.db", root / "backup")
+    (root / "backup").replace(root / "mlflow.db")
+
+
+@pytest.mark.parametrize(
+    ("harm", "message"),
+    [
+        (restore_a_backup, "replaced or deleted"),
+        (lambda root: (root / "mlflow.db").unlink(), "replaced or deleted"),
+        (lambda root: (root / "mlflow.db").write_bytes(b"x" * 4096), "mlflow.db"),
+    ],
+)
+def test_a_server_that_has_lost_sight_of_its_registry_answers_no_scan(promoted, nac, tmp_path, harm, message):
+    root = shutil.copytree(promoted, tmp_path / "copy")
+    client = TestClient(create_app(Store(root)), base_url="http://localhost")
+    harm(root)
+    for reply in (upload(client, nac), client.get("/health")):
+        assert (reply.status_code, message in reply.text) == (503, True)
+
+
 def test_a_named_model_is_served_as_unpromoted(promoted, nac):
     client = TestClient(create_app(Store(promoted), "biased"), base_url="http://localhost")
     assert marks(upload(client, nac), "Promotion", "Verdict") == ("unpromoted", "fail")

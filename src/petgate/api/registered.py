@@ -72,6 +72,7 @@ class RegisteredModel:
 
         if task != self.version.task:
             raise BadInput(self.version.name, f"it is no {task} model", f"Use load_champion('{task}')")
+        self.store.require_same_database()
         choice = choose(self.store, task, None if self._as_champion else self.version.name)
         if choice.version != self.version:
             raise Refused(f"{self.version} has given way to {choice.version}. Load the model again.")

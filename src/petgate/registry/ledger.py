@@ -30,7 +30,8 @@ def add_line(store: Store, task: str, number: int, line: str) -> None:
     run_id = (_find(store, task)[1] or _create(store, task)).info.run_id
     store.wake(run_id)
     try:
-        store.client.log_param(run_id, _key(number), line)
+        # MLFLOW_ENABLE_ASYNC_LOGGING would have every writer believe that it had won.
+        store.client.log_param(run_id, _key(number), line, synchronous=True)
     except Declined:
         if len(read_lines(store, task)) > number:
             raise Overtaken from None

@@ -13,7 +13,7 @@ from mlflow.entities import ViewType
 from mlflow.store.artifact.artifact_repo import ArtifactRepository
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
-from petgate.registry.failures import Declined, Failures, server_address
+from petgate.registry.failures import Declined, Failures, Unavailable, server_address
 
 #: Every column in which MLflow keeps an absolute artifact path.
 _PATH_COLUMNS = (
@@ -29,6 +29,8 @@ _CLIENT_SETTINGS = {
     "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
     "PGCONNECT_TIMEOUT": "5",
 }
+#: MLflow keeps a database open for as long as the process lasts, whatever becomes of its name.
+_first_opened: dict[Path, int | None] = {}
 
 
 class Store:
@@ -56,6 +58,15 @@ class Store:
             self.client = self._failures.guard(MlflowClient(self.uri, self.uri))
             if self._artifacts:
                 self._follow_move(database)
+        self._database = database.absolute() if self.uri.startswith("sqlite:///") else None
+        if self._database:
+            _first_opened.setdefault(self._database, _inode(self._database))
+
+    def require_same_database(self) -> None:
+        """For what runs for days: in a file that a backup has replaced, it would never see a rollback."""
+        if self._database and _inode(self._database) != _first_opened[self._database]:
+            cause = "it has been replaced or deleted since it was opened"
+            raise Unavailable(self._database, cause, "Start the server, or Python, again")
 
     def experiment(self, name: str) -> str:
         """Its ID, after making it, or bringing it back from MLflow's bin, if need be."""
@@ -104,3 +115,7 @@ class Store:
                         f"WHERE substr({column}, 1, length(:old)) = :old",
                         {"old": old, "new": f"{self._artifacts}/"},
                     )
+
+
+def _inode(file: Path) -> int | None:
+    return file.stat().st_ino if file.exists() else None

@@ -171,7 +171,8 @@ def _create(store: Store, model_folder: Path, sha256: str, run: Run) -> Version:
         for name, value in point.items()
         if name != "iteration"
     ]
-    client.log_batch(info.run_id, metrics, [Param(name, str(value)) for name, value in run.params.items()])
+    params = [Param(name, str(value)) for name, value in run.params.items()]
+    client.log_batch(info.run_id, metrics, params, synchronous=True)  # the card reads them back
     with tempfile.TemporaryDirectory() as scratch:
         run.package(shutil.copytree(model_folder, Path(scratch, _FILES)), Path(scratch, "model"))
         store.artifacts(info.run_id).log_artifacts(str(Path(scratch, "model")), "model")

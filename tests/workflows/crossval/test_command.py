@@ -16,6 +16,8 @@ from schedulers import in_this_process
 from petgate import hashing
 from petgate.cohort.manifest import read_cohort
 from petgate.errors import BadInput
+from petgate.models.attenuation.physics.model import Networks
+from petgate.models.attenuation.physics.pretrained import Population, save_pretrained
 from petgate.registry.store import Store
 from petgate.workflows import fingerprints
 from petgate.workflows.crossval.fold import finish
@@ -84,6 +86,19 @@ def test_the_table_is_over_patients_with_the_papers_values_beside_it_and_is_no_v
     assert table.loc["body", ["patients", "paper_me", "paper_me_sd"]].tolist() == [3, -0.01, 2.91]
     assert all(words in (root / "log").read_text() for words in ("-0.01 ± 2.91", "not a verdict"))
     assert not [*root.rglob("verdict.json"), *root.rglob("lineage.json")]
+
+
+def test_physics_is_cross_validated_and_said_to_have_had_a_head_start(root):
+    save_pretrained(Networks(), Population([], []), [], root / "models" / "start.safetensors")
+    recipe = "network: physics\npretrained: start.safetensors\nanatomy_iterations: 0\niterations: 0\n"
+    (root / "models" / "ahead.yaml").write_text(recipe)
+    result = petgate("crossval", "ahead", "--folds", 2, cwd=root)
+    assert (result.status, "was pretrained" in result.text) == (0, True), result.output
+    assert "pretrained" not in (root / "log").read_text()
+    for name, expected in (("ahead", True), ("tiny", False)):
+        folder = root / "results" / "crossval" / name
+        assert json.loads((folder / "summary.json").read_text())["pretrained"] is expected
+        assert set(pd.read_csv(folder / "table.csv")["pretrained"]) == {expected}
 
 
 def test_a_fold_is_what_train_makes_of_the_cohort_without_its_patient(root):

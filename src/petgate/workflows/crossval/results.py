@@ -3,7 +3,7 @@
 import json
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,6 +11,7 @@ import pandas as pd
 
 from petgate import atomic, hashing
 from petgate.errors import BadInput
+from petgate.evaluation.comparison import PRETRAINED
 from petgate.evaluation.output import Tables, write_tables
 from petgate.evaluation.pooling import Pooled
 from petgate.workflows.crossval.fold import FORMAT, Fold, Outcome
@@ -35,7 +36,11 @@ class Results:
             if not (outcome := fold.outcome()):
                 raise BadInput(fold.outcome_file, "it is missing, though its fold has ended", "Run again")
             outcomes.append(outcome)
-        return cls(folds, outcomes, folds[0].recipe.task.pool(_joined(outcomes), folds[0].policy), left_out)
+        pooled = folds[0].recipe.task.pool(_joined(outcomes), folds[0].policy)
+        if _pretrained(folds):
+            note = f"{pooled.table.note}\nEach fold's model was {PRETRAINED}."
+            pooled = replace(pooled, table=replace(pooled.table, note=note))
+        return cls(folds, outcomes, pooled, left_out)
 
     @property
     def simulated(self) -> bool:
@@ -57,6 +62,7 @@ class Results:
         """Gives those of the files that name no patient."""
         data = "simulated" if self.simulated else "real"
         summary = {"format": FORMAT, "data": data, "scheme": self.scheme, "patients": self.patients}
+        summary |= {"pretrained": _pretrained(self.folds)}
         summary |= {name: round(value, 4) for name, value in _finite(self.pooled.figures).items()}
         folds = [
             (number, scan.patient, scan.visit, scan.line, fold.folder.name)
@@ -66,7 +72,7 @@ class Results:
         tables = {
             **self.pooled.tables,
             "folds": pd.DataFrame(folds, columns=["fold", "patient", "visit", "line", "folder"]),
-            Path(_TABLE).stem: self.pooled.figures_table.assign(data=data),
+            Path(_TABLE).stem: self.pooled.figures_table.assign(data=data, pretrained=summary["pretrained"]),
         }
         with atomic.staged_folder(target) as folder:
             write_tables(tables, folder)
@@ -94,6 +100,10 @@ class Results:
             f"{recipe.name}, {self.scheme}", params, tags, _finite(self.pooled.figures), files=files
         )
         record_nested(store, f"{recipe.task.name}-crossval", self.sha256, parent, children)
+
+
+def _pretrained(folds: Sequence[Fold]) -> bool:
+    return bool(folds[0].recipe.as_params().get("pretrained"))
 
 
 def _joined(outcomes: Sequence[Outcome]) -> Tables:
