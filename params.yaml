@@ -3,7 +3,7 @@ profile: demo
 # Seeds training, and the cohort that `petgate simulate` makes.
 seed: 0
 # What `dvc repro` trains: files of models/.
-models: [cyclegan, unet, gan, fepu]
+models: [cyclegan, unet, gan, physics, fepu]
 # What the gate demands: a file of evaluation/ for each task.
 policies:
   attenuation: default

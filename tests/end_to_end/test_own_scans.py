@@ -13,7 +13,7 @@ def test_an_import_is_enough_for_dvc_repro_and_no_id_reaches_a_log_or_a_run(smok
     root = create_workspace(tmp_path / "study", "smoke").root
     imported = petgate("import", tmp_path / "scans.csv", cwd=root)
     assert imported.status == 0, imported.output
-    assert Workspace(root).params().models == ("cyclegan", "unet", "gan")
+    assert Workspace(root).params().models == ("cyclegan", "unet", "gan", "physics")
     assert "# What `dvc repro` trains" in (root / "params.yaml").read_text()
 
     pipeline = run("dvc", "repro", "evaluate@unet", cwd=root)

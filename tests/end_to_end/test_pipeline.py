@@ -12,7 +12,7 @@ from phantoms import ROOT
 from petgate.registry.store import Store
 from petgate.workflows.workspace import Workspace
 
-MODELS = ("cyclegan", "unet", "gan")
+MODELS = ("cyclegan", "unet", "gan", "physics")
 
 
 def repro(root, *targets):
@@ -32,9 +32,8 @@ def test_the_demo_ends_with_models_by_vois_and_each_verdict(smoke_original):
     ending = (smoke_original / "demo.log").read_text().split("> petgate compare")[-1]
     assert re.search(r"body .*lung .*liver +lesion", ending)
     for number, name in enumerate(MODELS, 1):
-        assert (
-            f"attenuation/{number} ({name}): insufficient under the policy default (simulated data)" in ending
-        )
+        model = f"attenuation/{number} ({name})" + ", pretrained" * (name == "physics")
+        assert f"{model}: insufficient under the policy default (simulated data)" in " ".join(ending.split())
     assert "Warning:" not in (smoke_original / "demo.log").read_text()
 
 
@@ -64,7 +63,7 @@ def test_a_second_repro_does_nothing_and_a_changed_recipe_retrains_that_model_al
     with (workspace / "models" / "gan.yaml").open("a") as recipe:
         recipe.write("gradient_weight: 5\n")
     assert repro(workspace) == ["train@gan", "evaluate@gan", "compare"]
-    assert versions(workspace) == [*before, (4, "gan")]
+    assert versions(workspace) == [*before, (5, "gan")]
 
 
 def test_a_lost_store_is_rebuilt_without_training(workspace):

@@ -13,7 +13,9 @@ from petgate.cli.console import console, tracker
 
 def crossval(
     recipe: Annotated[str, typer.Argument(help="A file of models/, without .yaml.")],
-    folds: Annotated[int | None, typer.Option(min=2, help="Otherwise leave-one-out.")] = None,
+    folds: Annotated[
+        int | None, typer.Option(min=2, help="How many folds. Otherwise one for each patient.")
+    ] = None,
     workers: WorkersOption = None,
 ) -> None:
     """Cross-validate a recipe over the training patients. A killed run resumes.

@@ -11,7 +11,8 @@ from petgate.workflows.recipes import NamedRecipe, policy_for, read_recipe
 from petgate.workflows.workspace import Workspace
 
 _READING = ("imaging/**/*.py", "quantify/*.py", "cohort/*.py")
-_MODEL = (*_READING, "models/{task}/**/*.py", "simulation/projector.py", "workflows/tasks/{task}*.py")
+_PHYSICS = ("simulation/projector.py", "simulation/acquisition.py")
+_MODEL = (*_READING, *_PHYSICS, "models/{task}/**/*.py", "workflows/tasks/{task}*.py")
 _CODE = {
     "check": _READING,
     "train": (
@@ -21,6 +22,7 @@ _CODE = {
         "evaluation/leakage.py",
         "evaluation/fitness.py",
     ),
+    "pretrain": (*_MODEL, "simulation/*.py"),
     "evaluate": (*_MODEL, "evaluation/*.py", "evaluation/{task}/*.py", "evaluation/templates/*.html"),
 }
 

@@ -21,7 +21,7 @@ def write_pretrained(
         raise BadInput(out, "it is not the name of a .safetensors file", "Name one")
     checkpoints = out.with_suffix(".checkpoints")
     key = hashing.of_record(
-        [fingerprints.code_sha256("train", "attenuation"), patients, anatomy_iterations, iterations]
+        [fingerprints.code_sha256("pretrain", "attenuation"), patients, anatomy_iterations, iterations]
     )
     numbers, cases, images = range(1, patients + 1), [], []
     with threads() as workers:

@@ -91,6 +91,14 @@ def test_one_simulated_scan_does_not_let_pictures_of_real_ones_into_an_anonymous
     assert "Simulated data" in evaluation.report()
 
 
+def test_a_real_reference_beside_a_simulated_nac_is_not_pictured_in_an_anonymous_copy():
+    real = phantoms.study(0)
+    mixed = replace(real, nac=phantoms.simulated(real).nac)
+    evaluation = evaluation_of([mixed], lambda image, study: 0.5 * image)
+    assert any(one.lines for one in evaluation.pictures())
+    assert not any(one.lines for one in evaluation.anonymous().pictures())
+
+
 @pytest.mark.parametrize(
     ("predict", "said"),
     [

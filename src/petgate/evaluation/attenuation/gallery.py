@@ -131,7 +131,9 @@ def _cut(
     # Copies, since a view would keep the whole scan in memory.
     planes = {name: (a[x].copy(), a[:, y].copy(), a[:, :, z].copy()) for name, a in boxed.items()}
     shape, spacing_mm = boxed["reference"].shape, study.ac.spacing_mm
-    return Cut(planes, voxel, shape, spacing_mm, study.scan.line, study.simulated, finding, severity)
+    # One real image makes it a picture of a patient.
+    simulated = all(image.provenance.simulated for image in (study.ac, study.nac) if image)
+    return Cut(planes, voxel, shape, spacing_mm, study.scan.line, simulated, finding, severity)
 
 
 def _body_box(study: Study) -> Box:
