@@ -1,5 +1,6 @@
 """Files as first released, made from simulated scans. They must always open, and give the same numbers."""
 
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,7 @@ from petgate.evaluation.lineage import Lineage
 from petgate.evaluation.verdict import read_verdict
 from petgate.imaging.volume import Volume
 from petgate.models.attenuation.model import AttenuationModel
+from petgate.models.attenuation.physics.recipe import SHIPPED_WEIGHTS
 from petgate.models.fepu.images import prepare
 from petgate.models.fepu.storage import load_model
 from petgate.registry.history import Entry
@@ -29,6 +31,23 @@ def test_an_attenuation_model_gives_the_image_that_it_gave_when_released(name, t
     image = AttenuationModel.load(FIRST / name).correct(phantoms.study().nac.array, (5.0, 5.0, 5.0))
     assert (image.sum(), image[7, 9, 29]) == pytest.approx((total, voxel), rel=1e-4)
     assert len(Lineage.load(FIRST / name).seen.patients) == 2
+
+
+@pytest.mark.parametrize(
+    ("name", "weights", "total", "voxel"),
+    [
+        ("slabs", FIRST / "cyclegan" / "weights.safetensors", 9886.94, 3.37206),
+        # Should other weights ever be shipped, keep these beside the sample.
+        ("physics", SHIPPED_WEIGHTS, 4461.95, 3.07483),
+    ],
+)
+def test_a_model_of_format_2_gives_the_image_that_it_gave_when_released(
+    name, weights, total, voxel, tmp_path
+):
+    shutil.copy(FIRST.with_name("format-2") / name / "model.json", tmp_path)
+    shutil.copy(weights, tmp_path / "weights.safetensors")
+    image = AttenuationModel.load(tmp_path).correct(phantoms.study().nac.array, (5.0, 5.0, 5.0))
+    assert (image.sum(), image[7, 9, 29]) == pytest.approx((total, voxel), rel=1e-3)
 
 
 def test_a_fepu_model_still_finds_a_brain():

@@ -34,6 +34,7 @@ def test_the_demo_ends_with_models_by_vois_and_each_verdict(smoke_original):
     for number, name in enumerate(MODELS, 1):
         model = f"attenuation/{number} ({name})" + ", pretrained" * (name == "physics")
         assert f"{model}: insufficient under the policy default (simulated data)" in " ".join(ending.split())
+    assert "petgate serve --model physics" in ending
     assert "Warning:" not in (smoke_original / "demo.log").read_text()
 
 

@@ -90,7 +90,7 @@ def demo() -> None:
 def _conclude(workspace: "Workspace") -> None:
     from petgate.cli import gate
     from petgate.cli.tables import print_comparison
-    from petgate.workflows.comparison import best_that_passed, compare
+    from petgate.workflows.comparison import best, best_that_passed, compare
 
     console.rule()
     for version in best_that_passed(compare(workspace)):
@@ -101,7 +101,7 @@ def _conclude(workspace: "Workspace") -> None:
     standings = compare(workspace)
     print_comparison(standings)
     champions = {standing.version.task for standing in standings if standing.champion}
-    recipes = {standing.version.task: standing.version.recipe for standing in reversed(standings)}
+    recipes = {version.task: version.recipe for version in best(standings)}
     for task in sorted(recipes.keys() - champions):
         console.print(f"No {task} model was promoted: the gate has not found one to trust.")
     console.print("\nTry next:")
@@ -126,5 +126,6 @@ def _suggestions(workspace: "Workspace", recipes: dict[str, str], champions: set
         else:
             yield f"petgate label {ac} results/labels.nii.gz{f' --ct {ct}' if ct else ''}{option}"
     yield "petgate selftest    # see each policy refuse known-bad predictions"
-    yield "petgate serve" + ("" if champions else f" --model {min(recipes.items())[1]}")
+    unpromoted = sorted(recipes.keys() - champions)
+    yield "petgate serve" + (f" --model {recipes[unpromoted[0]]}" if unpromoted else "")
     yield "petgate ui    # the runs in MLflow; reports are in results/evaluations/"

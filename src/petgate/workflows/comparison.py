@@ -72,9 +72,14 @@ def compare(workspace: Workspace, models: Sequence[str] = ()) -> list[Standing]:
 
 def best_that_passed(standings: Sequence[Standing]) -> list[Version]:
     """One for each task that has any."""
-    passed = [s for s in standings if s.verdict and s.verdict.verdict == "pass"]
-    passed.sort(key=lambda s: task_named(s.version.task).error(s.verdict), reverse=True)
-    return list({standing.version.task: standing.version for standing in passed}.values())
+    return best([s for s in standings if s.verdict and s.verdict.verdict == "pass"])
+
+
+def best(standings: Sequence[Standing]) -> list[Version]:
+    """Of each task, the evaluated version with the lowest error, whatever its verdict."""
+    judged = [standing for standing in standings if standing.verdict]
+    judged.sort(key=lambda s: task_named(s.version.task).error(s.verdict), reverse=True)
+    return list({standing.version.task: standing.version for standing in judged}.values())
 
 
 def side_by_side(standings: Sequence[Standing]) -> list[tuple[Comparison, list[Standing]]]:

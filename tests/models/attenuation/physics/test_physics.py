@@ -102,6 +102,11 @@ def test_slices_that_the_ct_misses_or_shows_elsewhere_are_no_target(exam):
     assert usable[10:30].all()
 
 
+def test_a_ct_that_misses_the_patient_is_none_although_it_agrees_with_empty_slices(exam):
+    nac, ac = (np.pad(image, ((0, 0), (0, 0), (0, 5))) for image in (exam.nac, exam.ac))
+    assert not Case.of(Pair(nac, ac, exam.spacing_mm, np.full(ac.shape, -1000, np.float32))).has_ct
+
+
 def test_calibration_finds_the_detail_and_sharpness_that_the_references_were_made_with():
     random, scans = np.random.default_rng(0), []
     for _ in range(10):

@@ -16,6 +16,8 @@ from petgate.simulation.acquisition import attenuation_map
 _CT_BLUR_MM = (5.5, 5.5, 5.5)
 #: A slice's CT is no target if over this share of what surely is body, by its uptake, lies in the CT's air.
 _MOST_IN_AIR, _SURELY_BODY, _AIR_MU_PER_M = 0.05, 0.7, 0.5
+#: Slices without the patient agree with any CT, so a few are not enough.
+_FEWEST_WITH_CT = 0.25
 _LARGEST_HALF = torch.finfo(torch.float16).max
 
 
@@ -47,6 +49,10 @@ class Case:
 
     def at_gain(self, pair: Pair, gain: float) -> "Case":
         return replace(self, ac=_reference(pair, self.grid, gain))
+
+    @property
+    def has_ct(self) -> bool:
+        return self.slices_with_ct().float().mean().item() >= _FEWEST_WITH_CT
 
     def slices_with_ct(self) -> Tensor:
         """A CT may end before the PET does, cut off the arms, or show the patient in another position."""

@@ -38,9 +38,7 @@ class Schedule:
     report: Report
 
     def anatomy(self, networks: Networks, training: Sequence[Case], validation: Sequence[Case]) -> Curves:
-        training, validation = (
-            [c for c in some if c.slices_with_ct().any()] for some in (training, validation)
-        )
+        training, validation = ([c for c in some if c.has_ct] for some in (training, validation))
         if not (training and self.recipe.anatomy_iterations):
             return []
         cases, anatomist = [*training, *validation], networks.anatomist
@@ -99,7 +97,7 @@ def train_physics(
     pairs, learned = [*training, *validation], len(training)
     rough_gain = _rough_gain(training)
     cases = [Case.of(pair, rough_gain) for pair in pairs]
-    if weights is None and not any(case.slices_with_ct().any() for case in cases[:learned]):
+    if weights is None and not any(case.has_ct for case in cases[:learned]):
         raise NoAnatomy
     networks, schedule = new_networks(seed, weights), Schedule(recipe, seed, checkpoint, report)
     curves = schedule.anatomy(networks, cases[:learned], cases[learned:])
