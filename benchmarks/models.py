@@ -30,7 +30,7 @@ from petgate.simulation.scanner import Scanner
 
 SHAPE, SPACING_MM = (192, 192, 263), (3.65, 3.65, 3.27)
 PATCH, PAPER_OVERLAP = (72, 72, 32), (60, 60, 24)
-#: A man with his arms down: as wide as the simulator's patients come, which suits slabs least.
+#: The first validation patient. Slabs gain less on a larger one.
 PATIENT = (0, 1, 1)
 
 

@@ -21,7 +21,7 @@ def plot_curves(curves: Sequence[Mapping[str, float]], recipe: str, simulated: b
     panels = {"Loss": [name for name in logged if "loss" in name]}
     if "validation_nmse" in logged:
         panels |= {"Validation NMSE, %": ["validation_nmse"], "Validation ME, %": ["validation_me"]}
-    figure = Figure(figsize=(4 * len(panels), 3.4), layout="constrained")
+    figure = Figure(figsize=(4 * len(panels) + 1.6, 3.4), layout="constrained")
     figure.suptitle(f"Training of {recipe}" + _SIMULATED * simulated)
     for axes, (label, names) in zip(
         figure.subplots(1, len(panels), squeeze=False)[0], panels.items(), strict=True
@@ -38,7 +38,7 @@ def plot_curves(curves: Sequence[Mapping[str, float]], recipe: str, simulated: b
         axes.grid(alpha=0.3)
     figure.axes[0].set_yscale("log")
     if curves:  # a pretrained model may be calibrated and no more
-        figure.axes[0].legend(fontsize="small")
+        figure.axes[0].legend(fontsize="small", loc="center left", bbox_to_anchor=(1, 0.5))
     with atomic.staged(path) as partial:
         figure.savefig(partial, dpi=100)
 

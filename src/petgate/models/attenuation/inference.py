@@ -12,8 +12,10 @@ from petgate.models.attenuation.recipe import PATCH_MULTIPLE
 
 Shape = tuple[int, int, int]
 _VOXELS_AT_ONCE = 300_000
-#: Bounds memory: a slab this large takes about 1.5 GB in the `paper` profile's networks.
+#: Bounds memory, at a gigabyte or two in the `paper` profile's networks.
 _LARGEST_SLAB_VOXELS = 1_500_000
+#: Thick slabs have a smaller share of their slices near a face, so they need not overlap by half.
+_MOST_SHARED_SLICES = 12
 
 
 def slabs(shape: tuple[int, ...], patch: Shape) -> tuple[Shape, Shape]:
@@ -25,7 +27,8 @@ def slabs(shape: tuple[int, ...], patch: Shape) -> tuple[Shape, Shape]:
     while tile[0] * tile[1] * patch[2] > _LARGEST_SLAB_VOXELS and tile != list(patch[:2]):
         axis = int(tile[1] - patch[1] > tile[0] - patch[0])
         tile[axis] -= PATCH_MULTIPLE
-    return (tile[0], tile[1], patch[2]), half(patch)
+    x, y, z = half(patch)
+    return (tile[0], tile[1], patch[2]), (x, y, min(z, _MOST_SHARED_SLICES))
 
 
 def half(patch: Shape) -> Shape:
