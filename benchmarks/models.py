@@ -68,7 +68,8 @@ def measure(way: str, recipe, pair: Pair, paper_slices: int) -> tuple[float, flo
     else:
         from monai.inferers import sliding_window_inference
 
-        overlap = 0.25 if way == "monai" else tuple(np.divide(PAPER_OVERLAP, PATCH) + 1e-6)
+        # MONAI rounds its stride down, so stay just under the overlap.
+        overlap = 0.25 if way == "monai" else tuple(np.divide(PAPER_OVERLAP, PATCH) - 1e-6)
         slices = SHAPE[2] if way == "monai" else paper_slices
         image = model.preprocessing.encode_nac(torch.from_numpy(pair.nac[:, :, :slices]))[None, None]
 
@@ -76,7 +77,7 @@ def measure(way: str, recipe, pair: Pair, paper_slices: int) -> tuple[float, flo
             with torch.inference_mode(), full_precision():
                 sliding_window_inference(image.to(default_device()), PATCH, 1, model.network, overlap).cpu()
 
-        seconds = timed(slide, 2 if way == "monai" else 1) * layers(SHAPE[2]) / layers(slices)
+        seconds = timed(slide, 2) * layers(SHAPE[2]) / layers(slices)
     return seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6  # Linux gives kB
 
 
