@@ -14,7 +14,7 @@ from petgate.evaluation.attenuation.scoring import Scorer
 from petgate.evaluation.leakage import Overlap
 from petgate.evaluation.policy import read_policy
 from petgate.imaging.nifti import write_nifti
-from petgate.imaging.volume import Provenance, Volume
+from petgate.imaging.volume import Volume
 
 ROOT = Path(__file__).parents[1]
 DEFAULT = read_policy(ROOT / "evaluation" / "default.yaml", Rules)
@@ -49,7 +49,10 @@ def study(patient=0, visit=1, lesion_suv=(9.0, 6.0), **cells):
 
 
 def simulated(one):
-    return replace(one, ac=replace(one.ac, provenance=Provenance(simulated=True)))
+    def marked(image):
+        return image and replace(image, provenance=replace(image.provenance, simulated=True))
+
+    return replace(one, ac=marked(one.ac), nac=marked(one.nac))
 
 
 def holdout(patients=10, visits=1):
