@@ -14,7 +14,7 @@ WATER_MU_PER_MM = 0.0096
 _BONE_MU_PER_MM_PER_HU = 5.1e-6
 #: Water-equivalent diameters at which the scatter fraction reaches the two ends of the scanner's range.
 _SLIM_AND_LARGE_MM = (200.0, 380.0)
-_FWHM_PER_SIGMA = math.sqrt(8 * math.log(2))
+FWHM_PER_SIGMA = math.sqrt(8 * math.log(2))
 
 
 @dataclass(frozen=True)
@@ -85,7 +85,7 @@ def _projector(scanner: Scanner) -> Projector:
 def _spread(sinogram: Floats, scanner: Scanner) -> Floats:
     """Smear counts across bins and slices, keeping their total."""
     offsets_mm = np.subtract.outer(*[np.arange(scanner.matrix) * scanner.pixel_mm] * 2)
-    sigma_mm = max(scanner.scatter_radial_mm / _FWHM_PER_SIGMA, 1e-3)
+    sigma_mm = max(scanner.scatter_radial_mm / FWHM_PER_SIGMA, 1e-3)
     kernel = np.exp(-0.5 * (offsets_mm / sigma_mm) ** 2)
     radial = (kernel / kernel.sum(axis=0)).astype(np.float32) @ sinogram
     return _blur(radial, (0, 0, scanner.scatter_axial_mm), (1, 1, scanner.slice_mm))
@@ -96,5 +96,5 @@ def _post_filter(image: Floats, scanner: Scanner) -> Floats:
 
 
 def _blur(array: Floats, fwhm_mm: tuple[float, ...], spacing_mm: tuple[float, ...]) -> Floats:
-    sigmas = np.divide(fwhm_mm, spacing_mm) / _FWHM_PER_SIGMA
+    sigmas = np.divide(fwhm_mm, spacing_mm) / FWHM_PER_SIGMA
     return ndimage.gaussian_filter(array, sigmas, output=np.float32, mode="reflect", truncate=3.0)

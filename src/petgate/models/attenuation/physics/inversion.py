@@ -5,7 +5,6 @@ it was lost in the reconstruction. Each round simulates the scan of the present 
 the lost part, and corrects the rest by how far the simulated NAC lies from the real one.
 """
 
-import math
 from dataclasses import dataclass
 
 import torch
@@ -13,8 +12,8 @@ from torch import Tensor
 
 from petgate.models.attenuation.physics.grid import MATRIX, Grid
 from petgate.models.attenuation.physics.tomography import VIEWS, Osem, tomograph_on
+from petgate.simulation.acquisition import FWHM_PER_SIGMA
 
-FWHM_PER_SIGMA = math.sqrt(8 * math.log(2))
 _ROUNDS = 4
 #: A typical scanner's. They shape only how OSEM converges, and the refiner learns a site's departure.
 _SCATTER_AXIAL_MM, _RANDOMS_PER_COUNT, _FILTER_MM = 40.0, 0.18, (4.5, 6.0, 6.0)
