@@ -23,7 +23,7 @@ from petgate.models.attenuation.patch_model import PatchModel
 from petgate.models.attenuation.patches import Pair, fit_preprocessing
 from petgate.models.attenuation.physics.model import Calibration, PhysicsModel
 from petgate.models.attenuation.physics.recipe import SHIPPED_WEIGHTS
-from petgate.models.attenuation.physics.training import new_networks, train_physics
+from petgate.models.attenuation.physics.training import new_network, train_physics
 from petgate.models.attenuation.training import train
 from petgate.simulation.exam import simulate_exam
 from petgate.simulation.scanner import Scanner
@@ -59,7 +59,7 @@ def timed(job, repeats: int) -> float:
 def measure(way: str, recipe, pair: Pair, paper_slices: int) -> tuple[float, float]:
     """Seconds, and this process's peak memory in GB."""
     if way == "physics":
-        model = PhysicsModel(recipe, Calibration(), new_networks(0, SHIPPED_WEIGHTS))
+        model = PhysicsModel(recipe, Calibration(), new_network(0, SHIPPED_WEIGHTS))
     else:
         network = to_device(build_generator(recipe), default_device()).eval()
         model = PatchModel(replace(recipe, patch=PATCH), fit_preprocessing([pair]), network)
@@ -128,14 +128,12 @@ def training(profile: str, iterations: int) -> None:
         with tempfile.TemporaryDirectory() as folder:
             checkpoint = Path(folder, "checkpoint.safetensors")
             if name == "physics":
-                recipe = replace(recipe, anatomy_iterations=iterations, iterations=iterations)
+                recipe = replace(recipe, iterations=iterations)
                 train_physics(recipe, pairs, [], 0, checkpoint, SHIPPED_WEIGHTS, **options)
-                seconds["physics, anatomist"] = np.median(np.diff(marks[:iterations]))
-                seconds["physics, refiner"] = np.median(np.diff(marks[iterations:]))
             else:
                 recipe = replace(recipe, iterations=iterations, paired_only_share=0)
                 train(recipe, pairs, [], 0, checkpoint, **options)
-                seconds[name] = np.median(np.diff(marks))
+            seconds[name] = np.median(np.diff(marks))
     for name, value in seconds.items():
         print(f"{name:20}{value:22.3f}{value / seconds['unet']:8.2f}")
 

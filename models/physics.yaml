@@ -1,6 +1,6 @@
-# Ours: one network finds the attenuation and scatter, the scanner's physics corrects, and a second refines.
+# Ours: a network finds the attenuation and scatter and the scanner's physics corrects, by turns.
 network: physics
 # Starts from the shipped weights, which were trained on simulated patients.
 pretrained: true
 profiles:
-  smoke: {anatomy_iterations: 3, iterations: 3, checkpoint_every: 1}
+  smoke: {iterations: 3}

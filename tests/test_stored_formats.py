@@ -34,17 +34,16 @@ def test_an_attenuation_model_gives_the_image_that_it_gave_when_released(name, t
 
 
 @pytest.mark.parametrize(
-    ("name", "weights", "total", "voxel"),
+    ("sample", "weights", "total", "voxel"),
     [
-        ("slabs", FIRST / "cyclegan" / "weights.safetensors", 9886.94, 3.37206),
+        ("format-2/slabs", FIRST / "cyclegan" / "weights.safetensors", 9886.94, 3.37206),
+        ("format-2/physics", FIRST.parent / "format-2/physics/weights.safetensors", 4461.95, 3.07483),
         # Should other weights ever be shipped, keep these beside the sample.
-        ("physics", SHIPPED_WEIGHTS, 4461.95, 3.07483),
+        ("format-3/physics", SHIPPED_WEIGHTS, 5026.80, 3.82891),
     ],
 )
-def test_a_model_of_format_2_gives_the_image_that_it_gave_when_released(
-    name, weights, total, voxel, tmp_path
-):
-    shutil.copy(FIRST.with_name("format-2") / name / "model.json", tmp_path)
+def test_a_later_model_gives_the_image_that_it_gave_when_released(sample, weights, total, voxel, tmp_path):
+    shutil.copy(FIRST.parent / sample / "model.json", tmp_path)
     shutil.copy(weights, tmp_path / "weights.safetensors")
     image = AttenuationModel.load(tmp_path).correct(phantoms.study().nac.array, (5.0, 5.0, 5.0))
     assert (image.sum(), image[7, 9, 29]) == pytest.approx((total, voxel), rel=1e-3)

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from petgate.simulation.lesions import draw_lesions
-from petgate.simulation.patient import draw_patient, draw_visit
+from petgate.simulation.patient import MAX_REACH_MM, draw_patient, draw_visit
 
 seeds = st.tuples(st.integers(0, 2**32), st.integers(0, 500))
 
@@ -18,6 +18,12 @@ def patients():
 
 def test_a_trailing_zero_makes_another_patient():
     assert draw_patient((1,)) != draw_patient((1, 0))
+
+
+def test_a_belly_too_deep_for_the_bore_is_flattened_since_no_narrowing_would_fit_it():
+    habitus = draw_patient((0, 3, 1296)).habitus
+    assert habitus.survey()[1] <= MAX_REACH_MM
+    assert habitus.breadth > 0.75
 
 
 def test_patients_have_the_build_of_adults(patients):

@@ -30,10 +30,8 @@ class Seen(Record):
         patients = {_conceal(identity, salt) for identity in {scan.identity for scan, _ in scans}}
         return cls(salt=salt, patients=tuple(sorted(patients)), images=images)
 
-    def after_pretraining(self, patients: Sequence[str], images: Sequence[Sketch]) -> "Seen":
-        return self.model_copy(
-            update={"pretraining_patients": tuple(patients), "images": (*self.images, *images)}
-        )
+    def after_pretraining(self, patients: Sequence[str]) -> "Seen":
+        return self.model_copy(update={"pretraining_patients": tuple(patients)})
 
 
 @dataclass(frozen=True)

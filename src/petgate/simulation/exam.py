@@ -1,6 +1,5 @@
 """A simulated PET/CT exam of one patient at one visit."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,7 +7,7 @@ from numpy.typing import NDArray
 
 from petgate.simulation.acquisition import count, expected_sinogram, reconstruct_ac, reconstruct_nac
 from petgate.simulation.canvas import Canvas
-from petgate.simulation.patient import Stream, draw_patient, draw_visit, generator
+from petgate.simulation.patient import Patient, Stream, draw_patient, draw_visit, generator
 from petgate.simulation.phantom import SMALLEST_FIELD_OF_VIEW_MM, build_phantom
 from petgate.simulation.scanner import Scanner
 
@@ -37,12 +36,7 @@ class Exam:
     uptake_min: float
 
 
-def simulate_exam(
-    patient_seed: tuple[int, ...],
-    visit: int,
-    scanner: Scanner,
-    alter: Callable[[Canvas], None] = lambda phantom: None,
-) -> Exam:
+def simulate_exam(patient_seed: tuple[int, ...], visit: int, scanner: Scanner) -> Exam:
     """A pure function of its arguments. One seed is one patient, on any scanner; visits count from 1."""
     if visit < 1:
         raise ValueError(f"visit is {visit}; visits count from 1")
@@ -52,10 +46,15 @@ def simulate_exam(
             f"raise matrix or pixel_mm until their product is {SMALLEST_FIELD_OF_VIEW_MM:g} or more"
         )
     patient = draw_patient(patient_seed)
-    today = draw_visit(patient_seed, patient, visit)
-    phantom = build_phantom(patient_seed, patient, visit, today.liver_suv, scanner)
-    alter(phantom)
+    liver_suv = draw_visit(patient_seed, patient, visit).liver_suv
+    phantom = build_phantom(patient_seed, patient, visit, liver_suv, scanner)
+    return examine(patient_seed, patient, visit, phantom, scanner)
 
+
+def examine(
+    patient_seed: tuple[int, ...], patient: Patient, visit: int, phantom: Canvas, scanner: Scanner
+) -> Exam:
+    today = draw_visit(patient_seed, patient, visit)
     rng = generator(patient_seed, Stream.COUNTS, visit)
     sinogram = count(expected_sinogram(phantom.suv, phantom.hu, scanner), today.kbq_ml_per_suv, scanner, rng)
     ct, body = phantom.hu.copy(), phantom.organs > 0

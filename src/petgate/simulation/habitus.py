@@ -48,6 +48,8 @@ _FAT_PATTERN = {
     "M": (0.15, 0.4, 0.7, 0.95, 1.2, 0.8, 0.7, 0.4, 0.15),
     "F": (0.15, 0.55, 1.1, 1.35, 1.1, 0.75, 0.65, 0.35, 0.15),
 }
+#: The same for the muscle of a brawny trunk, which is thickest about the shoulder blades.
+_BRAWN_HEIGHTS, _BRAWN_PATTERN = (-880, -620, -480, -380, -310, -260), (0, 0.2, 0.8, 1, 0.8, 0)
 _BELLY_Z, _BELLY_LENGTH_MM = -680.0, 120.0
 
 _LEAN_G_ML, _FAT_G_ML = 1.05, 0.93
@@ -68,6 +70,7 @@ class Habitus:
     belly_mm: float
     breast_mm: float
     arms_up: bool
+    brawn_mm: float = 0.0
 
     @property
     def scale(self) -> tuple[float, float, float]:
@@ -91,6 +94,9 @@ class Habitus:
             points.ellipsoid((0, 5, -92), (73, 94, 88)), points.ellipsoid((0, 40, -162), (60, 62, 70)), 15
         )
         trunk = blend(points.column(self._with_belly(_TRUNK)), legs, 12)
+        if self.brawn_mm:
+            flanks = np.clip(right.x / 140, 0.15, 1) * np.clip(0.7 - points.y / 130, 0.25, 1.1)
+            trunk = trunk - self.brawn_mm * points.by_height(_BRAWN_HEIGHTS, _BRAWN_PATTERN) * flanks
         fat_mm = self.fat_mm * points.by_height(_FAT_HEIGHTS, _FAT_PATTERN[self.sex])
         skin = blend(np.minimum(trunk - fat_mm, head - 4), arms - 0.4 * self.fat_mm - 2, 10)
         if self.breast_mm:

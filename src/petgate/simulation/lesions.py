@@ -121,6 +121,8 @@ def paint_lesions(canvas: Canvas, lesions: list[Lesion], visit: int, physiology:
             uptake *= 1 - 0.8 * np.clip(-distance / (0.3 * radius) - 1.3, 0, 1)
         hu = shape.uniform(90, 420) if lesion.site == "bone" else 36.0  # lytic to sclerotic
         share = canvas.paint(near, distance, hu, uptake, radius_mm=radius)
+        if not share.any():  # out of view
+            continue
         # The mask takes the fullest voxels up to the lesion's volume: a threshold would lose small ones.
         voxels = max(round(float(share.sum())), 2 if lesion.smallest_mm == _SMALLEST_TARGET_MM else 1)
         canvas.lesions[near.box][distance <= np.sort(distance, axis=None)[voxels - 1]] = number

@@ -11,6 +11,7 @@ from petgate.simulation.shapes import Point
 
 #: No body reaches further from the scanner's axis, before it is deformed and positioned.
 MAX_REACH_MM = 240.0
+_LEAST_NARROWED = 0.8
 #: Uptake figures in the anatomy are those of a patient whose liver has this SUVbw.
 REFERENCE_LIVER_SUV = 2.2
 _F18_HALF_LIFE_MIN = 109.77
@@ -38,6 +39,7 @@ class Stream(IntEnum):
     PHYSIOLOGY = 4
     COUNTS = 5
     VARIETY = 6
+    SCANNER = 7
 
 
 def generator(patient_seed: tuple[int, ...], stream: Stream, visit: int = 0) -> np.random.Generator:
@@ -150,6 +152,8 @@ def _fit_in_bore(habitus: Habitus) -> tuple[Habitus, float]:
     shrink = 0.995 * MAX_REACH_MM / reach_mm
     if shrink < 0.95 and not habitus.arms_up:
         return _fit_in_bore(replace(habitus, arms_up=True))
+    if habitus.breadth < _LEAST_NARROWED:  # then it is the belly that reaches too far
+        return _fit_in_bore(replace(habitus, depth=habitus.depth * shrink))
     return _fit_in_bore(replace(habitus, breadth=habitus.breadth * shrink))
 
 

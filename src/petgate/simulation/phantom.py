@@ -1,10 +1,13 @@
 """One visit's true activity, density and labels, on the scanner's grid."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from petgate.imaging.labels import Organ
 from petgate.simulation.abdomen import paint_abdomen
-from petgate.simulation.canvas import AIR_HU, Canvas, random_field
+from petgate.simulation.bed import paint_bed
+from petgate.simulation.canvas import Canvas, random_field
 from petgate.simulation.chest import paint_gullet, paint_heart, paint_lungs, paint_vessels
 from petgate.simulation.head import paint_head
 from petgate.simulation.lesions import draw_lesions, paint_lesions
@@ -24,8 +27,17 @@ _LARGEST_ROLL_RAD = 0.05
 SMALLEST_FIELD_OF_VIEW_MM = 2 * (MAX_REACH_MM + 20)
 
 _SKIN_MM = 2.5
-_BED_HALF_WIDTH_MM = 205.0
-_SHELL_DENSITY = 1.1
+#: How far into the back a flat table presses it.
+_PRESSED_MM = 11.0
+
+
+@dataclass(frozen=True)
+class Pose:
+    """Departures from how a cohort's patients lie."""
+
+    warps: tuple[tuple[float, float], ...] = ()  # further deformations
+    lifted_mm: float = 0.0  # the height of the table
+    flat_below_mm: float | None = None  # the y in the reference body at which a flat table stops the back
 
 
 def build_phantom(
@@ -34,7 +46,20 @@ def build_phantom(
     """`anatomy` repeats its draws at every visit; `physiology` draws anew. Neither depends on the grid."""
     anatomy = generator(patient_seed, Stream.ANATOMY)
     physiology = generator(patient_seed, Stream.PHYSIOLOGY, visit)
-    canvas = _position(patient, scanner, anatomy, physiology)
+    canvas = position(patient, Pose(), scanner, anatomy, physiology)
+    paint_body(canvas, patient, liver_suv, anatomy, physiology)
+    paint_lesions(canvas, draw_lesions(patient, generator(patient_seed, Stream.LESIONS)), visit, physiology)
+    paint_bed(canvas, scanner, anatomy)
+    return canvas
+
+
+def paint_body(
+    canvas: Canvas,
+    patient: Patient,
+    liver_suv: float,
+    anatomy: np.random.Generator,
+    physiology: np.random.Generator,
+) -> None:
     raised_mm = anatomy.uniform(0, 25) + physiology.uniform(-10, 10)
     cavity = patient.habitus.cavity(canvas.whole)
 
@@ -51,18 +76,18 @@ def build_phantom(
     paint_head(canvas, patient, anatomy, physiology)
     canvas.suv *= liver_suv / REFERENCE_LIVER_SUV
 
-    paint_lesions(canvas, draw_lesions(patient, generator(patient_seed, Stream.LESIONS)), visit, physiology)
-    _paint_bed(canvas, scanner, anatomy)
-    return canvas
 
-
-def _position(
-    patient: Patient, scanner: Scanner, anatomy: np.random.Generator, physiology: np.random.Generator
+def position(
+    patient: Patient,
+    pose: Pose,
+    scanner: Scanner,
+    anatomy: np.random.Generator,
+    physiology: np.random.Generator,
 ) -> Canvas:
     """Map each voxel to the reference body: shift, scale, roll and deform."""
     scale = patient.habitus.scale
     bottom, top = patient.scan_range
-    shift_mm = physiology.uniform(-1, 1, 3) * _OFF_CENTRE_MM
+    shift_mm = physiology.uniform(-1, 1, 3) * _OFF_CENTRE_MM - (0, pose.lifted_mm, 0)
     slices = max(round((top - bottom) * scale[2] / scanner.slice_mm), 1)
     x, y, z = (
         (((np.arange(size) - (size - 1) / 2) * step_mm + shift) / factor + middle).astype(np.float32)
@@ -77,10 +102,12 @@ def _position(
     )
     roll = physiology.uniform(-1, 1) * _LARGEST_ROLL_RAD
     across, ahead = x[:, None, None], y[None, :, None]
-    warps = [(*warp, anatomy) for warp in _PATIENT_WARPS] + [(*_VISIT_WARP, physiology)]
+    warps = [(*warp, anatomy) for warp in _PATIENT_WARPS + pose.warps] + [(*_VISIT_WARP, physiology)]
     # Sideways deformation fades near the rim, or it would push a wide body out of the field of view.
     to_rim_mm = SMALLEST_FIELD_OF_VIEW_MM / 2 - np.hypot(across * scale[0], ahead * scale[1])
     freedom = np.clip(to_rim_mm / _WARP_FADE_MM, 0, 1)
+    if pose.flat_below_mm is not None:
+        ahead = ahead - 2 * _PRESSED_MM * np.exp(np.minimum((pose.flat_below_mm - ahead) / _PRESSED_MM, 3))
 
     def warp() -> Floats:
         shifts = [
@@ -112,25 +139,3 @@ def _paint_flesh(
     suv *= body.mottle(12, 0.15, anatomy)
     hu = (50 - 140 * sheets).astype(np.float32, copy=False)
     canvas.paint(body, muscle, hu, suv * (1 - 0.5 * sheets))
-
-
-def _paint_bed(canvas: Canvas, scanner: Scanner, anatomy: np.random.Generator) -> None:
-    """A foam mattress on a curved, foam-filled carbon-fibre shell, brought up to the patient's back."""
-    mattress_mm, shell_mm = anatomy.uniform(15, 28), anatomy.uniform(1.5, 4.0)
-    sag_mm, foam_density = anatomy.uniform(5, 35), anatomy.uniform(0.04, 0.12)
-    centres_mm = (np.arange(scanner.matrix, dtype=np.float32) - (scanner.matrix - 1) / 2) * scanner.pixel_mm
-    x, y = np.meshgrid(centres_mm, centres_mm, indexing="ij")
-    outward = np.minimum((x / _BED_HALF_WIDTH_MM) ** 2, 1)
-    thickness_mm = anatomy.uniform(35, 55) * np.sqrt(1 - outward**2)
-    level_mm = y - sag_mm * outward
-    sunk_mm = 0.5 * mattress_mm
-    depth_mm = level_mm[canvas.organs.any(axis=2)].min() + sunk_mm - level_mm
-
-    def above(edge_mm: float | Floats) -> Floats:
-        return np.clip((edge_mm - depth_mm) / scanner.pixel_mm + 0.5, 0, 1)
-
-    density = foam_density * (above(mattress_mm + thickness_mm) - above(0))
-    for top_mm in (mattress_mm, mattress_mm + thickness_mm):
-        density += _SHELL_DENSITY * (above(top_mm + shell_mm) - above(top_mm))
-    density *= (outward < 1) & (np.hypot(x, y) <= centres_mm[-1])
-    canvas.hu += -AIR_HU * density[:, :, None] * (canvas.organs == 0)

@@ -1,14 +1,28 @@
-"""Patients for pretraining, each on a scanner of their own, and more varied than a cohort's."""
+"""Patients for pretraining: short scans, on many scanners, of bodies more varied than a cohort's."""
 
 import math
-from functools import partial
+from dataclasses import replace
 
 import numpy as np
 
-from petgate.simulation.canvas import AIR_HU, Canvas
-from petgate.simulation.exam import Exam, simulate_exam
-from petgate.simulation.patient import Stream, generator
+from petgate.simulation import oddities
+from petgate.simulation.bed import paint_bed, paint_flat_top, paint_rails
+from petgate.simulation.exam import Exam, examine
+from petgate.simulation.lesions import draw_lesions, paint_lesions
+from petgate.simulation.patient import Stream, draw_patient, draw_visit, generator
+from petgate.simulation.phantom import Pose, paint_body, position
 from petgate.simulation.scanner import Scanner
+
+#: Setting up a scanner costs as much as a fifth of a scan.
+_PATIENTS_A_SCANNER = 4
+#: Where the middle of a scan may lie, as z in the reference body, and how often it does.
+_MIDDLES = ((-1130, -100), (-570, -400), (-800, -520), (-190, -60))
+_MIDDLE_SHARES = (0.22, 0.38, 0.30, 0.10)
+#: Between these the trunk rests on the table. The head and the legs lie above it.
+_RESTING = (-980, -250)
+_FLAT_TOP_SHARE = 0.25
+#: The network learns from the plainer patients first. After so many, this share are unusual.
+_PLAIN_PATIENTS, _UNUSUAL_SHARE = 1100, 0.45
 
 
 def pretraining_seed(number: int) -> tuple[int, int, int]:
@@ -20,11 +34,48 @@ def pretraining_id(number: int) -> str:
     return f"sim0-p{number:02}"
 
 
-def pretraining_exam(number: int) -> tuple[Exam, Scanner]:
+def pretraining_exam(number: int, slices: int, slice_mm: float) -> tuple[Exam, Scanner]:
+    """A scan just long enough to give so many slices of at least that thickness."""
     seed = pretraining_seed(number)
+    scanner = draw_scanner(generator(pretraining_seed((number - 1) // _PATIENTS_A_SCANNER), Stream.SCANNER))
     rng = generator(seed, Stream.VARIETY)
-    scanner = draw_scanner(rng)
-    return simulate_exam(seed, 1, scanner, partial(_vary, rng=rng)), scanner
+    unusual = number > _PLAIN_PATIENTS and rng.random() < _UNUSUAL_SHARE
+    oddity = rng.uniform(0.5, 1.3) if unusual else rng.triangular(0, 0.2, 1.3)
+    whole = oddities.vary_build(draw_patient(seed), oddity, rng)
+    if unusual:
+        whole = oddities.brawny(whole, rng)
+    middle = rng.uniform(*_MIDDLES[rng.choice(len(_MIDDLES), p=_MIDDLE_SHARES)])
+    length_mm = math.ceil(slices * max(slice_mm / scanner.slice_mm, 1)) * scanner.slice_mm
+    half = length_mm / whole.habitus.scale[2] / 2
+    patient = replace(whole, scan_range=(middle - half, middle + half))
+
+    flat_top = rng.random() < _FLAT_TOP_SHARE * (1 + unusual)
+    pose = Pose(
+        warps=((110, 15 * oddity), (45, 5 * oddity)),
+        lifted_mm=float(np.clip(rng.normal(0, 20 * oddity), -30, 30)),
+        flat_below_mm=-rng.uniform(88, 102) - 0.5 * patient.habitus.fat_mm if flat_top else None,
+    )
+    canvas = position(patient, pose, scanner, rng, rng)
+    paint_body(canvas, patient, draw_visit(seed, patient, 1).liver_suv, rng, rng)
+    oddities.vary_uptake(canvas, patient, oddity, rng)
+    if unusual:
+        oddities.dim_skin_and_fat(canvas, scanner, rng)
+    if rng.random() < 0.3 * oddity:
+        oddities.paint_lung_disease(canvas, rng)
+    # Twice a cohort's number, since a short scan shows few of them.
+    lesions = draw_lesions(whole, rng) + draw_lesions(whole, rng)
+    heat = rng.uniform(1, 3) if unusual and rng.random() < 0.4 else 1
+    paint_lesions(canvas, [replace(lesion, suv=heat * lesion.suv) for lesion in lesions], 1, rng)
+
+    gap_mm = rng.uniform(0, 6 if _RESTING[0] < middle < _RESTING[1] else 50)
+    if flat_top:
+        thickness_mm = rng.uniform(10, 25)
+        paint_flat_top(canvas, scanner, gap_mm, thickness_mm, density=rng.uniform(4, 16) / thickness_mm)
+        gap_mm += thickness_mm + rng.uniform(10, 35)
+    paint_bed(canvas, scanner, rng, gap_mm, weight=rng.uniform(0.8, 2.0))
+    if unusual and rng.random() < 0.6:
+        paint_rails(canvas, scanner, rng, gap_mm + 5)
+    return examine(seed, patient, 1, canvas, scanner), scanner
 
 
 def draw_scanner(rng: np.random.Generator) -> Scanner:
@@ -49,23 +100,3 @@ def draw_scanner(rng: np.random.Generator) -> Scanner:
         filter_mm=rng.uniform(3, 8),
         axial_filter_mm=rng.uniform(0, 7),
     )
-
-
-def _vary(phantom: Canvas, rng: np.random.Generator) -> None:
-    """Another bed, contrast, lung uptake, height of the table and depth of the body."""
-    air = phantom.organs == 0
-    bed = np.median(phantom.hu, axis=2, keepdims=True) - AIR_HU
-    phantom.hu += (rng.uniform(0.8, 2.0) - 1) * bed * air.all(axis=2, keepdims=True)
-    lungs = np.clip((-300 - phantom.hu) / 400, 0, 1) * ~air
-    phantom.suv *= 1 + (rng.lognormal(0, 0.25) - 1) * lungs
-    phantom.suv **= rng.uniform(0.8, 1.15)
-
-    size = air.shape[1]
-    deeper, raised = rng.triangular(0.9, 1.0, 1.3), rng.uniform(-0.025, 0.025) * size
-    rows = (np.arange(size) - (size - 1) / 2 - raised) / deeper + (size - 1) / 2
-    weights = np.stack([np.interp(rows, np.arange(size), row, 0, 0) for row in np.eye(size)], 1)
-    weights = weights.astype(np.float32)
-    phantom.suv = weights @ phantom.suv
-    phantom.hu = weights @ (phantom.hu - AIR_HU) + AIR_HU
-    nearest = np.clip(np.rint(rows).astype(int), 0, size - 1)
-    phantom.organs, phantom.lesions = phantom.organs[:, nearest], phantom.lesions[:, nearest]

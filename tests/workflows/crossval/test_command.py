@@ -16,8 +16,8 @@ from schedulers import in_this_process
 from petgate import hashing
 from petgate.cohort.manifest import read_cohort
 from petgate.errors import BadInput
-from petgate.models.attenuation.physics.model import Networks
-from petgate.models.attenuation.physics.pretrained import Population, save_pretrained
+from petgate.models.attenuation.physics.network import Network
+from petgate.models.attenuation.physics.pretrained import save_pretrained
 from petgate.registry.store import Store
 from petgate.workflows import fingerprints
 from petgate.workflows.crossval.fold import finish
@@ -89,8 +89,8 @@ def test_the_table_is_over_patients_with_the_papers_values_beside_it_and_is_no_v
 
 
 def test_physics_is_cross_validated_and_said_to_have_had_a_head_start(root):
-    save_pretrained(Networks(), Population([], []), [], root / "models" / "start.safetensors")
-    recipe = "network: physics\npretrained: start.safetensors\nanatomy_iterations: 0\niterations: 0\n"
+    save_pretrained(Network(), [], [], root / "models" / "start.safetensors")
+    recipe = "network: physics\npretrained: start.safetensors\niterations: 0\n"
     (root / "models" / "ahead.yaml").write_text(recipe)
     result = petgate("crossval", "ahead", "--folds", 2, cwd=root)
     assert (result.status, "was pretrained" in result.text) == (0, True), result.output

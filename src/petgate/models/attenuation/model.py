@@ -15,8 +15,8 @@ from petgate.models.attenuation.devices import default_device, full_precision, p
 from petgate.models.attenuation.preprocessing import Image
 from petgate.quantify.outline import Spacing
 
-#: Format 2 adds `physics`, and patch models without an overlap. What format 1 held reads as before.
-FORMAT = 2
+#: Format 2 adds `physics`, and patch models without an overlap. In format 3, `physics` has another network.
+FORMAT = 3
 _SETTINGS, _WEIGHTS = "model.json", "weights.safetensors"
 
 

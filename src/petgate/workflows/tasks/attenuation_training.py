@@ -20,7 +20,7 @@ from petgate.models.attenuation.checkpoint import Curves
 from petgate.models.attenuation.loop import Diverged
 from petgate.models.attenuation.patch_model import OWN_NETWORK
 from petgate.models.attenuation.patches import Pair
-from petgate.models.attenuation.physics.pretrained import read_population
+from petgate.models.attenuation.physics.pretrained import read_patients
 from petgate.models.attenuation.physics.recipe import PhysicsRecipe
 from petgate.models.attenuation.physics.training import NoAnatomy, train_physics
 from petgate.models.attenuation.training import train
@@ -30,7 +30,7 @@ from petgate.workflows.tasks.task import Trained, TrainingJob
 def train_attenuation(job: TrainingJob, named_file: Path | None) -> Trained:
     """`named_file` is the user's network, or the pretrained weights."""
     physics = isinstance(job.recipe, PhysicsRecipe)
-    population = read_population(named_file) if physics and named_file else None
+    pretrained_on = read_patients(named_file) if physics and named_file else []
     pairs: dict[str | None, list[Pair]] = {"train": [], "validation": []}
     sketched, traits = [], []
     for scan in job.scans:
@@ -48,9 +48,7 @@ def train_attenuation(job: TrainingJob, named_file: Path | None) -> Trained:
         raise BadInput(job.recipe_file, str(error), "Lower its learning_rate") from error
     domain, seen = Domain.spanning(traits, corrected=False), Seen.of(sketched)
     plot_curves(curves, job.name, domain.simulated, job.plot)
-    if population:
-        seen = seen.after_pretraining(population.patients, population.images)
-    return Trained(domain, seen, curves)
+    return Trained(domain, seen.after_pretraining(pretrained_on), curves)
 
 
 def _with_anatomy(pair: Pair, scan: Scan, ac: Volume) -> Pair:

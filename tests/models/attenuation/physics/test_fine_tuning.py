@@ -35,7 +35,7 @@ def corrected(model, pair):
     return model.correct(pair.nac, pair.spacing_mm)
 
 
-def test_a_run_stopped_in_its_second_stage_resumes_to_the_same_model_which_saves_whole(pairs, tmp_path):
+def test_a_run_stopped_in_its_second_round_resumes_to_the_same_model_which_saves_whole(pairs, tmp_path):
     def stop_at_the_end(done, total):
         if done == total - 1:
             raise KeyboardInterrupt
@@ -45,7 +45,7 @@ def test_a_run_stopped_in_its_second_stage_resumes_to_the_same_model_which_saves
         tuned(RECIPE, pairs, tmp_path, report=stop_at_the_end)
     steps = []
     resumed, curves = tuned(RECIPE, pairs, tmp_path, report=lambda done, total: steps.append(done))
-    assert (steps, curves) == ([5], whole_curves)
+    assert (steps, curves) == ([4, 5], whole_curves)
     resumed.save(tmp_path)
     loaded = AttenuationModel.load(tmp_path)
     np.testing.assert_array_equal(corrected(loaded, pairs[2]), corrected(whole, pairs[2]))
@@ -54,18 +54,20 @@ def test_a_run_stopped_in_its_second_stage_resumes_to_the_same_model_which_saves
 def test_without_a_ct_it_still_learns_a_sites_own_scale_and_contrast(pairs, tmp_path):
     site = [replace(pair, nac=pair.nac / 5000, ac=pair.ac**0.8, ct_hu=None) for pair in pairs]
     errors = []
-    for iterations in (0, 25):
-        recipe = replace(RECIPE, iterations=iterations, learning_rate=4e-3, checkpoint_every=25)
-        model, curves = tuned(recipe, site, tmp_path / str(iterations))
+    for iterations in (0, 9):
+        recipe = replace(RECIPE, iterations=iterations, anatomy_iterations=0, learning_rate=2e-3)
+        model, _ = tuned(recipe, site, tmp_path / str(iterations))
         body = site[2].ac > 0.3
         errors.append(np.abs(corrected(model, site[2]) - site[2].ac)[body].sum() / site[2].ac[body].sum())
-    assert "loss_mu" not in curves[0]
     assert errors[1] < min(0.85 * errors[0], 0.15)
 
 
-def test_from_nothing_it_needs_a_ct(pairs, tmp_path):
+def test_from_nothing_it_needs_a_ct_and_one_is_enough(pairs, tmp_path):
+    recipe, without = replace(RECIPE, pretrained=False), [replace(pair, ct_hu=None) for pair in pairs]
     with pytest.raises(NoAnatomy):
-        tuned(replace(RECIPE, pretrained=False), [replace(pair, ct_hu=None) for pair in pairs], tmp_path)
+        tuned(recipe, without, tmp_path)
+    model, _ = tuned(replace(recipe, iterations=0), [without[0], pairs[1]], tmp_path)
+    assert corrected(model, pairs[1]).sum() == pytest.approx(pairs[1].ac.sum(), rel=0.4)
 
 
 @pytest.mark.parametrize("content", [None, b"", SHIPPED_WEIGHTS.name.encode() * 9])

@@ -11,9 +11,9 @@ from petgate.models.attenuation.patches import Pair
 from petgate.models.attenuation.physics.calibration import fit_calibration
 from petgate.models.attenuation.physics.cases import Case
 from petgate.models.attenuation.physics.grid import Grid
-from petgate.models.attenuation.physics.inversion import Scatter, invert
+from petgate.models.attenuation.physics.inversion import Scatter, attenuation_factor, invert
 from petgate.models.attenuation.physics.model import Layers
-from petgate.models.attenuation.physics.muon import Muon
+from petgate.models.attenuation.physics.muon import Muon, orthogonal
 from petgate.models.attenuation.physics.tomography import Osem, tomograph_on
 from petgate.simulation.acquisition import attenuation_map, scatter_fractions
 from petgate.simulation.exam import simulate_exam
@@ -92,11 +92,26 @@ def test_with_the_true_attenuation_and_scatter_the_inversion_restores_every_orga
         assert np.sum((r - p) ** 2) < 0.01 * np.sum(r**2)
 
 
+def test_the_factor_in_the_middle_of_a_water_cylinder_is_that_of_its_diameter():
+    water = (blob((96, 96, 2), (5.5, 5.5, 1e-3), (0, 0, 0), 100) > np.exp(-0.5)).astype(np.float32)
+    grid = Grid.about(water, (5.5, 5.5, 6.5))
+    factor = attenuation_factor(0.0096 * grid.down(water), grid)
+    assert factor[0, 48, 48] == pytest.approx(np.exp(0.0096 * 200), rel=0.02)
+
+
+def test_the_lung_is_airy_and_the_air_and_bed_about_the_patient_are_not(exam):
+    airy = Case.of(Pair(exam.nac, exam.ac, exam.spacing_mm, exam.ct.astype(np.float32))).airy
+    airy = airy.permute(1, 2, 0).numpy()
+    assert airy[exam.organs == 3].mean() > 0.9
+    assert airy[exam.organs == 0].mean() < 0.002
+    assert airy[exam.organs == 7].mean() < 0.05
+
+
 def test_slices_that_the_ct_misses_or_shows_elsewhere_are_no_target(exam):
     ct = exam.ct.astype(np.float32)
     ct[:, :, :10] = -1000
     ct[:, :, 30:40] = np.roll(ct[:, :, 30:40], 15, axis=1)
-    usable = Case.of(Pair(exam.nac, exam.ac, exam.spacing_mm, ct)).slices_with_ct()
+    usable = Case.of(Pair(exam.nac, exam.ac, exam.spacing_mm, ct)).with_ct
     assert not usable[:10].any()
     assert not usable[30:40].any()
     assert usable[10:30].all()
@@ -104,7 +119,7 @@ def test_slices_that_the_ct_misses_or_shows_elsewhere_are_no_target(exam):
 
 def test_a_ct_that_misses_the_patient_is_none_although_it_agrees_with_empty_slices(exam):
     nac, ac = (np.pad(image, ((0, 0), (0, 0), (0, 5))) for image in (exam.nac, exam.ac))
-    assert not Case.of(Pair(nac, ac, exam.spacing_mm, np.full(ac.shape, -1000, np.float32))).has_ct
+    assert not Case.of(Pair(nac, ac, exam.spacing_mm, np.full(ac.shape, -1000, np.float32))).with_ct.any()
 
 
 def test_calibration_finds_the_detail_and_sharpness_that_the_references_were_made_with():
@@ -115,15 +130,25 @@ def test_calibration_finds_the_detail_and_sharpness_that_the_references_were_mad
         edges = base - ndimage.gaussian_filter(base, 1)
         ac = 3 * (base + 0.6 * detail + 0.2 * edges)
         scans.append((Pair(ac, ac, (4, 4, 4), None, (base > 4).astype(int)), Layers(base, detail, edges)))
-    found = fit_calibration(3.0, scans)
-    assert (found.detail, found.sharpness) == pytest.approx((0.6, 0.2), abs=0.02)
-    assert fit_calibration(3.0, scans[:9]).sharpness == 0
+    found = fit_calibration(scans)
+    assert (found.gain, found.detail, found.sharpness) == pytest.approx((3, 0.6, 0.2), abs=0.02)
+    assert fit_calibration(scans[:9]).sharpness == 0
 
 
-def test_muons_step_is_about_equally_long_in_every_direction_of_the_gradient():
-    kernel = torch.zeros(3, 2, 2, 2, requires_grad=True)
+def test_muons_step_is_about_equally_long_in_every_direction_of_the_gradient_and_keeps_the_length():
+    kernel = torch.eye(3, 8).flip(1).view(3, 2, 2, 2).requires_grad_()
     kernel.grad = (torch.eye(3, 8) * torch.tensor([[10.0], [1.0], [-0.2]])).view(kernel.shape)
     optimiser = Muon([kernel])
-    optimiser.param_groups[0]["lr"] = 1 / (0.2 * 8**0.5)
+    optimiser.param_groups[0]["lr"] = 0.01
     optimiser.step()
-    np.testing.assert_allclose(kernel.detach().flatten(1).diagonal(), [-1, -1, 1], atol=0.35)
+    np.testing.assert_allclose(kernel.detach().flatten(1).diagonal(), [-0.1, -0.1, 0.1], atol=0.035)
+    assert kernel.norm().item() == pytest.approx(3**0.5)
+
+
+@given(st.integers(1, 12), st.integers(1, 12), st.integers(0, 99))
+def test_orthogonalising_keeps_the_singular_vectors_of_a_tall_or_wide_matrix(rows, columns, seed):
+    random = np.random.default_rng(seed)
+    left, _, right = np.linalg.svd(random.normal(size=(rows, columns)), full_matrices=False)
+    matrix = torch.from_numpy(left * random.uniform(0.1, 1, len(right)) @ right).float()
+    values = left.T @ orthogonal(matrix).numpy() @ right.T
+    np.testing.assert_allclose(values, np.diag(values.diagonal().clip(0.6, 1.25)), atol=0.01)

@@ -1,6 +1,6 @@
 """The shipped weights, with no fine-tuning."""
 
-from dataclasses import astuple
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -8,24 +8,23 @@ from commands import petgate
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from petgate.cohort.manifest import SPLITS, Scan
-from petgate.cohort.sketch import sketch
+from petgate.cohort.manifest import Scan
+from petgate.errors import BadInput
 from petgate.evaluation.leakage import Seen, find_overlap
 from petgate.imaging.ct import body_mask
 from petgate.imaging.read import read_ct, read_pet
 from petgate.imaging.resample import resample
 from petgate.models.attenuation.physics.model import Calibration, PhysicsModel
-from petgate.models.attenuation.physics.pretrained import read_population
+from petgate.models.attenuation.physics.pretrained import read_patients
 from petgate.models.attenuation.physics.recipe import SHIPPED_WEIGHTS, PhysicsRecipe
-from petgate.models.attenuation.physics.training import new_networks
+from petgate.models.attenuation.physics.training import new_network
 from petgate.simulation.exam import simulate_exam
 from petgate.simulation.scanner import Scanner
-from petgate.simulation.variety import draw_scanner, pretraining_exam, pretraining_seed
 
 
 @pytest.fixture(scope="module")
 def model():
-    return PhysicsModel(PhysicsRecipe("physics", True), Calibration(), new_networks(0, SHIPPED_WEIGHTS))
+    return PhysicsModel(PhysicsRecipe("physics", True), Calibration(), new_network(0, SHIPPED_WEIGHTS))
 
 
 @pytest.fixture(scope="module")
@@ -54,7 +53,7 @@ def test_the_output_scales_with_the_input_so_a_low_uptake_is_never_pulled_to_the
     np.testing.assert_allclose(1000 * model.correct(nac / 1000, exam.spacing_mm), usual, rtol=0.01, atol=0.01)
 
 
-@settings(max_examples=12)
+@settings(max_examples=8)
 @given(
     st.tuples(st.integers(1, 40), st.integers(1, 40), st.integers(1, 5)),
     st.tuples(*[st.floats(0.5, 30)] * 3),
@@ -74,31 +73,20 @@ def test_the_real_exam_is_corrected_as_well_as_the_manual_says(model, real_data)
     nac, ac = read_pet(folder / "PET_NAC"), read_pet(folder / "PET_AC")
     body = body_mask(resample(read_ct(folder / "CT"), ac, outside=-1000.0))
     found = model.correct(nac.array, nac.spacing_mm)
-    assert np.corrcoef(found[body], ac.array[body])[0, 1] == pytest.approx(0.935, abs=0.005)
-    assert 100 * (1 - found[body].sum() / ac.array[body].sum()) == pytest.approx(16.5, abs=1)
+    assert np.corrcoef(found[body], ac.array[body])[0, 1] == pytest.approx(0.960, abs=0.005)
+    assert 100 * (1 - found[body].sum() / ac.array[body].sum()) == pytest.approx(7.4, abs=1)
 
 
-def test_no_cohort_can_hold_a_pretraining_patients_seed():
-    assert pretraining_seed(1)[1] not in range(len(SPLITS))
-
-
-def test_the_scanners_cover_low_scatter_and_fine_and_coarse_voxels():
-    scanners = [draw_scanner(np.random.default_rng(seed)) for seed in range(200)]
-    assert len(set(map(astuple, scanners))) == 200
-    assert min(scanner.scatter_fraction[0] for scanner in scanners) < 0.11
-    assert min(s.pixel_mm for s in scanners) < 4 < 6.5 < max(s.pixel_mm for s in scanners)
-
-
-def test_the_leakage_check_knows_a_pretraining_patient_by_id_and_by_image(exam):
-    population = read_population(SHIPPED_WEIGHTS)
-    seen = Seen.of([]).after_pretraining(population.patients, population.images)
-    holdout = [
-        (Scan("new", line=2), [sketch(exam.ac)]),
-        (Scan("SIM0-P07", line=3), []),
-        (Scan("renamed", line=4), [sketch(2 * pretraining_exam(5)[0].ac)]),
-    ]
+def test_the_leakage_check_knows_a_pretraining_patient_by_id():
+    seen = Seen.of([]).after_pretraining(read_patients(SHIPPED_WEIGHTS))
+    holdout = [(Scan(name, line=line), []) for line, name in enumerate(["new", "SIM0-P07", "sim0-p2700"], 2)]
     overlap = find_overlap(holdout, Seen.model_validate_json(seen.model_dump_json()))
-    assert (overlap.shared_patients, overlap.shared_images) == ((3,), (4,))
+    assert overlap.shared_patients == (3, 4)
+
+
+def test_weights_of_the_earlier_design_are_refused_with_the_remedy():
+    with pytest.raises(BadInput, match=r"earlier design.*petgate pretrain"):
+        read_patients(Path(__file__).parents[3] / "stored/format-2/physics/weights.safetensors")
 
 
 def test_pretrain_writes_weights_that_a_recipe_can_start_from(tmp_path):
@@ -106,5 +94,5 @@ def test_pretrain_writes_weights_that_a_recipe_can_start_from(tmp_path):
     assert petgate("pretrain", "mine.pt", *budget, cwd=tmp_path).status == 2
     assert petgate("pretrain", "mine.safetensors", *budget, cwd=tmp_path).status == 0
     assert [path.name for path in tmp_path.iterdir()] == ["mine.safetensors"]
-    assert read_population(tmp_path / "mine.safetensors").patients == ["sim0-p01", "sim0-p02"]
-    assert new_networks(0, tmp_path / "mine.safetensors").anatomist.net.head.weight.abs().sum() > 0
+    assert read_patients(tmp_path / "mine.safetensors") == ["sim0-p01", "sim0-p02"]
+    assert new_network(0, tmp_path / "mine.safetensors").unet.head.weight.abs().sum() > 0

@@ -22,17 +22,19 @@ _NO_DETAIL = 1e-6
 Patch = tuple[Lesion, np.ndarray, Layers]
 
 
-def fit_calibration(gain: float, scans: Iterable[tuple[Pair, Layers]]) -> Calibration:
-    """`detail` by least squares; `sharpness` so that lesions' SNR and CNR are neither high nor low."""
+def fit_calibration(scans: Iterable[tuple[Pair, Layers]]) -> Calibration:
+    """`gain` by the sums; `detail` by least squares; `sharpness` by the lesions' SNR and CNR."""
     overlap = energy = whole = 0.0
+    gains = []
     patches: list[list[Patch]] = []
     for pair, layers in scans:
-        overlap += _dot(layers.detail, pair.ac / gain - layers.base)
+        gains.append(float(pair.ac.sum(dtype=np.float64) / layers.base.sum(dtype=np.float64)))
+        overlap += _dot(layers.detail, pair.ac / gains[-1] - layers.base)
         energy += _dot(layers.detail, layers.detail)
         whole += _dot(layers.base, layers.base)
         if found := _patches(pair, layers):
             patches.append(found)
-    fitted = Calibration(gain, overlap / energy if energy > _NO_DETAIL * whole else 1.0)
+    fitted = Calibration(float(np.median(gains)), overlap / energy if energy > _NO_DETAIL * whole else 1.0)
     if len(patches) < _FEWEST_SCANS_WITH_LESIONS:
         return fitted
 

@@ -15,7 +15,7 @@ from petgate.models.attenuation.physics.tomography import VIEWS, Osem, tomograph
 from petgate.simulation.acquisition import FWHM_PER_SIGMA
 
 _ROUNDS = 4
-#: A typical scanner's. They shape only how OSEM converges, and the refiner learns a site's departure.
+#: A typical scanner's. They shape only how OSEM converges, and the network learns a site's departure.
 _SCATTER_AXIAL_MM, _RANDOMS_PER_COUNT, _FILTER_MM = 40.0, 0.18, (4.5, 6.0, 6.0)
 _UNBLURRING_ROUNDS = 3
 
@@ -76,6 +76,13 @@ def invert(nac: Tensor, mu_per_mm: Tensor, scatter: Scatter, grid: Grid) -> Inve
         tomograph.image(factor),
         filtered(tomograph.image(missing * factor)),
     )
+
+
+def attenuation_factor(mu_per_mm: Tensor, grid: Grid) -> Tensor:
+    """By which attenuation dims each voxel."""
+    tomograph = tomograph_on(mu_per_mm.device)
+    survival = torch.exp(-grid.pixel_mm * tomograph.project(tomograph.pixels(mu_per_mm)))
+    return tomograph.image(1 / tomograph.mean_over_lines(survival))
 
 
 def gaussian(size: int, fwhm: float) -> Tensor:

@@ -9,13 +9,15 @@ from torch import Tensor
 _MOMENTUM = 0.9
 _NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
 _STEPS = 5
-#: Makes an update as large as Adam's, so that one learning rate serves both.
-_ADAM_RMS = 0.2
-_WEIGHT_DECAY = 0.03
+#: A step's length over its kernel's, in learning rates. One rate then serves Adam too.
+_STRIDE = 10.0
 
 
 class Muon(torch.optim.Optimizer):
-    """Torch's own takes no convolution kernels, and works in bfloat16, which most CPUs only emulate."""
+    """Keeps each kernel's length, or noisy steps would lengthen it until the features blow up.
+
+    Torch's own takes no convolution kernels, and works in bfloat16, which most CPUs only emulate.
+    """
 
     def __init__(self, kernels: Iterable[Tensor]) -> None:
         super().__init__(kernels, {"lr": 0.0})
@@ -23,14 +25,26 @@ class Muon(torch.optim.Optimizer):
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
         (group,) = self.param_groups
-        a, b, c = _NEWTON_SCHULZ
         for kernel in group["params"]:
             momentum = self.state[kernel].setdefault("momentum", torch.zeros_like(kernel))
             momentum.lerp_(kernel.grad, 1 - _MOMENTUM)
-            update = kernel.grad.lerp(momentum, _MOMENTUM).flatten(1)
-            update /= update.norm() + 1e-12
-            for _ in range(_STEPS):
-                gram = update @ update.T
-                update = torch.addmm(update, torch.addmm(gram, gram, gram, beta=b, alpha=c), update, beta=a)
-            kernel.mul_(1 - group["lr"] * _WEIGHT_DECAY)
-            kernel.sub_(update.view(kernel.shape), alpha=group["lr"] * _ADAM_RMS * max(update.shape) ** 0.5)
+            update = orthogonal(kernel.grad.lerp(momentum, _MOMENTUM).flatten(1))
+            length = kernel.norm()
+            step = group["lr"] * _STRIDE * length / (update.norm() + 1e-12)
+            kernel.sub_(step * update.reshape(kernel.shape))
+            kernel.mul_(length / kernel.norm())
+
+
+def orthogonal(wide: Tensor) -> Tensor:
+    """The same singular vectors, with singular values near 1. The steps work on the small Gram matrix."""
+    a, b, c = _NEWTON_SCHULZ
+    if wide.shape[0] > wide.shape[1]:
+        return orthogonal(wide.T).T
+    wide = wide / (wide.norm() + 1e-12)
+    gram = wide @ wide.T
+    total = torch.eye(len(wide), device=wide.device)
+    for _ in range(_STEPS):
+        factor = torch.addmm(gram, gram, gram, beta=b, alpha=c)
+        factor.diagonal().add_(a)
+        total, gram = factor @ total, factor @ gram @ factor
+    return total @ wide

@@ -3,7 +3,6 @@
 import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from safetensors import SafetensorError, safe_open
@@ -11,40 +10,35 @@ from safetensors.torch import load_file, save_file
 from torch import nn
 
 from petgate import atomic
-from petgate.cohort.sketch import Sketch
 from petgate.errors import BadInput
 from petgate.models.attenuation.checkpoint import Curves
 from petgate.models.attenuation.devices import portable
 
-FORMAT = 1
+FORMAT = 2
 
 
-@dataclass(frozen=True)
-class Population:
-    """The simulated patients, by the IDs that hold their seeds, and their images."""
-
-    patients: Sequence[str]
-    images: Sequence[Sketch]
-
-
-def save_pretrained(networks: nn.Module, population: Population, curves: Curves, path: Path) -> None:
-    record = {"format": FORMAT, **asdict(population), "curves": curves}
+def save_pretrained(network: nn.Module, patients: Sequence[str], curves: Curves, path: Path) -> None:
+    """`patients` are the IDs of the simulated patients, which hold their seeds."""
+    record = {"format": FORMAT, "patients": patients, "curves": curves}
     with atomic.staged(path) as partial:
-        halved = {name: weights.half() for name, weights in portable(networks.state_dict()).items()}
+        halved = {name: weights.half() for name, weights in portable(network.state_dict()).items()}
         save_file(halved, partial, {"petgate": json.dumps(record)})
 
 
-def load_pretrained(networks: nn.Module, path: Path) -> None:
+def load_pretrained(network: nn.Module, path: Path) -> None:
     with _reading(path):
-        networks.load_state_dict(load_file(path))
+        network.load_state_dict(load_file(path))
 
 
-def read_population(path: Path) -> Population:
+def read_patients(path: Path) -> list[str]:
     with _reading(path), safe_open(path, "pt") as file:
         record = json.loads(file.metadata()["petgate"])
         if record["format"] > FORMAT:
             raise BadInput(path, "a newer petgate wrote these weights", "Upgrade petgate")
-        return Population(record["patients"], [Sketch(**image) for image in record["images"]])
+        if record["format"] < FORMAT:
+            remedy = "Run `petgate pretrain` again, or set pretrained: true"
+            raise BadInput(path, "these weights are for an earlier design of physics", remedy)
+        return list(record["patients"])
 
 
 @contextmanager

@@ -1,52 +1,64 @@
-"""Training both networks from nothing, on simulated patients and scanners of every kind."""
+"""Training the network from nothing, on simulated patients and scanners of every kind."""
 
 from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
 import torch
 
-from petgate.cohort.sketch import Sketch, sketch
 from petgate.models.attenuation.checkpoint import Curves
 from petgate.models.attenuation.loop import Report
 from petgate.models.attenuation.patches import Pair
 from petgate.models.attenuation.physics.cases import Case
+from petgate.models.attenuation.physics.grid import SLICE_MM
 from petgate.models.attenuation.physics.inversion import Scatter
-from petgate.models.attenuation.physics.model import Networks
+from petgate.models.attenuation.physics.network import READINGS, SLAB, Network
 from petgate.models.attenuation.physics.recipe import PhysicsRecipe
-from petgate.models.attenuation.physics.training import Schedule, gather_evidence, new_networks
+from petgate.models.attenuation.physics.trainer import BATCH, Place, Trainer
+from petgate.models.attenuation.physics.training import new_network
 from petgate.quantify.outline import body_box
 from petgate.simulation.acquisition import attenuation_map, scatter_fractions
 from petgate.simulation.variety import pretraining_exam
+from petgate.workers import threads
 
 #: Every so many scans are cropped to the body, as some exports are. That hides the scatter's tails.
 _CROPPED_EVERY = 10
-#: The refiner has patients of its own: on those that the anatomist has learned, it would see too few errors.
-_ANATOMIST_SHARE = 2 / 3
-_VALIDATION_SHARE = 0.03
-_LEARNING_RATE = 6e-3
+#: Enough that the network has forgotten a slab by its next visit.
+_BATCHES_A_ROUND = 24
+#: A patient is learned from again so many rounds later, since simulating one takes as long as that.
+_ROUNDS_TO_RETURN = 8
+_VALIDATION_SHARE = 0.006
+_LEARNING_RATE = 7e-4
+_CHECKPOINT_EVERY = 400
 
 
 def pretrain(
-    cases: list[Case], anatomy_iterations: int, iterations: int, checkpoint: Path, report: Report
-) -> tuple[Networks, Curves]:
-    recipe = PhysicsRecipe("physics", False, anatomy_iterations, iterations, _LEARNING_RATE, 250)
-    networks, schedule = new_networks(seed=0), Schedule(recipe, 0, checkpoint, report)
-    count = round(_ANATOMIST_SHARE * len(cases))
-    first, second = cases[:count], cases[count:]
-    learned = len(first) - _held_back(first)
-    curves = schedule.anatomy(networks, first[:learned], first[learned:])
-    networks.refiner.start_from(networks.anatomist)
-    evidence = gather_evidence(networks, second)
-    return networks, curves + schedule.refining(networks, second, evidence, _held_back(second), gain=1.0)
+    patients: int, anatomy_iterations: int, iterations: int, checkpoint: Path, report: Report
+) -> tuple[Network, Curves]:
+    """Patients are simulated as they are needed. If they run out, the first ones come again."""
+    recipe = PhysicsRecipe(
+        "physics", False, anatomy_iterations, iterations, _LEARNING_RATE, _CHECKPOINT_EVERY
+    )
+    held_back = round(_VALIDATION_SHARE * patients)
+    learned = range(held_back + 1, patients + 1)
+    batches = min(_BATCHES_A_ROUND, -(-(anatomy_iterations + iterations) // READINGS))
+    fresh = batches * BATCH // 2
+    slab_of = lru_cache(4 * fresh * (_ROUNDS_TO_RETURN + 1))(pretraining_slab)
+    network = new_network(seed=0)
+    with threads() as workers:
+
+        def draw(done: int, _: np.random.Generator) -> list[Place]:
+            firsts = (fresh * (done + ahead) for ahead in (0, _ROUNDS_TO_RETURN))
+            numbers = [learned[(first + n) % len(learned)] for first in firsts for n in range(fresh)]
+            return list(workers.map(slab_of, numbers))
+
+        validation = list(workers.map(pretraining_slab, range(1, held_back + 1)))
+        return network, Trainer(network, recipe, draw, batches, validation).run(0, checkpoint, report)
 
 
-def _held_back(cases: list[Case]) -> int:
-    return round(_VALIDATION_SHARE * len(cases))
-
-
-def pretraining_case(number: int) -> tuple[Case, list[Sketch]]:
-    exam, scanner = pretraining_exam(number)
+def pretraining_slab(number: int) -> Place:
+    exam, scanner = pretraining_exam(number, SLAB, SLICE_MM)
     box = body_box(exam.nac, exam.spacing_mm) if number % _CROPPED_EVERY == 0 else (slice(None),) * 3
     nac, ct_hu = np.zeros_like(exam.nac), exam.ct.astype(np.float32)
     nac[box] = exam.nac[box]
@@ -54,7 +66,4 @@ def pretraining_case(number: int) -> tuple[Case, list[Sketch]]:
     fractions = scatter_fractions(attenuation_map(ct_hu), scanner)
     ours, theirs = ((np.arange(count) + 0.5) / count for count in (len(case.nac), len(fractions)))
     odds = torch.from_numpy(np.interp(ours, theirs, fractions / (1 - fractions))).float()
-    return replace(case, scatter=Scatter(odds, scanner.scatter_radial_mm)), [
-        sketch(exam.nac),
-        sketch(exam.ac),
-    ]
+    return replace(case, scatter=Scatter(odds, scanner.scatter_radial_mm)), 0

@@ -14,10 +14,10 @@ class PhysicsRecipe:
 
     network: Literal["physics"]
     pretrained: bool | str  # from the shipped weights, from nothing, or from a file beside the recipe
-    anatomy_iterations: int = 300  # on the scans that have a CT
-    iterations: int = 300  # of the refiner
-    learning_rate: float = 7e-4
-    checkpoint_every: int = 50
+    anatomy_iterations: int = 0  # at the start, which learn only the attenuation
+    iterations: int = 96
+    learning_rate: float = 3e-4
+    checkpoint_every: int = 24
 
     def __post_init__(self) -> None:
         for name in ("learning_rate", "checkpoint_every"):

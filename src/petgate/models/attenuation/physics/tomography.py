@@ -55,6 +55,7 @@ class Tomograph:
         self._seen = torch.from_numpy(projector.field_of_view).flatten().nonzero()[:, 0].to(device)
         self._forward, self._back = _Sparse(whole, device), _Sparse(whole.T.tocsr(), device)
         self._subsets = [(_Sparse(block, device), _Sparse(block.T.tocsr(), device)) for block in blocks]
+        self._coverage = self._back(torch.ones(whole.shape[0], 1, device=device))
 
     def pixels(self, image: Tensor) -> Tensor:
         """From (z, x, y): the pixels of the circle that the scanner sees."""
@@ -72,7 +73,7 @@ class Tomograph:
 
     def mean_over_lines(self, sinogram: Tensor) -> Tensor:
         """For each pixel, of the lines through it."""
-        return self.backproject(sinogram) / self.backproject(torch.ones_like(sinogram[:, :1]))
+        return self.backproject(sinogram) / self._coverage
 
 
 class Osem:
