@@ -8,3 +8,5 @@ models: [cyclegan, unet, gan, physics, fepu]
 policies:
   attenuation: default
   fepu: fepu
+# FEPU's atlases are patients' images. To register them in a shared store, give its address here too.
+# registry: https://mlflow.example.org

@@ -21,6 +21,8 @@ hidden_errors:                  # rule 4
   focus_ml: 1                   # a focus is this large, and differs by both of the next two
   focus_suv: 1.5
   focus_factor: 2
+  lesion_factor: 1.5            # a 1 mL peak over PERCIST's threshold in one image only, and by this factor
+  lesion_suv_without_liver: 4   # the threshold in a scan that has no liver mask
 
 evidence:                       # rule 5
   min_patients: 10

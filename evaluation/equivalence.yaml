@@ -20,6 +20,8 @@ hidden_errors:
   focus_ml: 1
   focus_suv: 1.5
   focus_factor: 2
+  lesion_factor: 1.5
+  lesion_suv_without_liver: 4
 
 evidence:
   min_patients: 10

@@ -19,6 +19,18 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 REAL_DATA = Path(os.environ.get("PETGATE_REAL_DATA", Path(__file__).parents[2] / "shared" / "data"))
 
 
+def _shared_base(tmp_path_factory):
+    base = tmp_path_factory.getbasetemp()
+    return base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_user(tmp_path_factory):
+    """Trusted code and checked cohorts are remembered for each user: never for the one who runs the tests."""
+    for name in ("XDG_CONFIG_HOME", "XDG_CACHE_HOME"):
+        os.environ[name] = str(_shared_base(tmp_path_factory) / name)
+
+
 @pytest.fixture(scope="session")
 def real_data(tmp_path_factory):
     """`real_data("acrin-042")` is that archive's folder. Tests must not change it."""
@@ -39,8 +51,7 @@ def real_data(tmp_path_factory):
 @pytest.fixture(scope="session")
 def built_once(tmp_path_factory):
     """`built_once(name, build)` is a folder that one of the test workers fills for all. Do not change it."""
-    base = tmp_path_factory.getbasetemp()
-    base = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+    base = _shared_base(tmp_path_factory)
 
     def folder(name, build):
         with FileLock(base / f"{name}.lock"):

@@ -1,11 +1,13 @@
 """A workspace in which models can pass the unchanged default policy.
 
-Its NAC is simply the AC over eight, and its models are a user's own network that applies a known gain.
+Its NAC is a quarter of the AC's square root, which `check` accepts. Its models are a user's own network that
+undoes that, and applies a known gain.
 """
 
 import json
 from dataclasses import replace
 
+import numpy as np
 import phantoms
 from commands import petgate
 
@@ -21,7 +23,7 @@ class Gain(torch.nn.Module):
         self.gain = torch.nn.Parameter(torch.tensor(gain))
 
     def forward(self, image):
-        return torch.asinh((self.gain.detach() + 0 * self.gain) * torch.sinh(image))
+        return torch.asinh((self.gain.detach() + 0 * self.gain) * torch.sinh(image) ** 2)
 
 def build(width):
     return Gain(1 + width / 1000)
@@ -32,7 +34,12 @@ GAIN_PER_THOUSAND = {"exact": 1, "close": 20, "biased": 100}
 def study(patient, split="holdout"):
     one = phantoms.study(patient, tracer="FDG")
     scan = replace(one.scan, patient=f"Smith-{patient}", split=split)
-    return replace(one, scan=scan, nac=one.ac.with_array(one.ac.array / 8))
+    return replace(one, scan=scan, nac=one.ac.with_array(np.sqrt(one.ac.array) / 4))
+
+
+def corrected(nac, recipe):
+    """What that recipe's model makes of a NAC array."""
+    return (1 + GAIN_PER_THOUSAND[recipe] / 1000) * (4 * nac) ** 2
 
 
 STUDIES = [*(study(patient) for patient in range(10)), study(50, "train"), study(51, "validation")]

@@ -5,19 +5,17 @@ from pathlib import Path
 
 import numpy as np
 
+from petgate.cohort.leakage import Overlap
 from petgate.cohort.manifest import Scan, write_cohort
 from petgate.cohort.study import Study
-from petgate.evaluation.attenuation.gate import decide
-from petgate.evaluation.attenuation.limits import Rules
-from petgate.evaluation.attenuation.scores import Scores
-from petgate.evaluation.attenuation.scoring import Scorer
-from petgate.evaluation.leakage import Overlap
-from petgate.evaluation.policy import read_policy
+from petgate.evaluation.attenuation.rules import GATE
+from petgate.evaluation.attenuation.scoring import VoiScorer, VoiScores
 from petgate.imaging.nifti import write_nifti
 from petgate.imaging.volume import Volume
+from petgate.models.model import Prediction
 
 ROOT = Path(__file__).parents[1]
-DEFAULT = read_policy(ROOT / "evaluation" / "default.yaml", Rules)
+DEFAULT = GATE.read_policy(ROOT / "evaluation" / "default.yaml")
 SHAPE, VOXEL_MM = (28, 20, 40), 5.0
 AFFINE = np.diag([VOXEL_MM] * 3 + [1.0])
 #: Label, place and SUV.
@@ -59,14 +57,17 @@ def holdout(patients=10, visits=1):
     return [study(patient, visit) for patient in range(patients) for visit in range(1, visits + 1)]
 
 
-def scores_of(studies, predict, overlap=None, rules=DEFAULT.rules):
+def scores_of(studies, predict, overlap=None, limits=DEFAULT.limits):
     """`predict(image, study)` may change the copy of the reference that it is given."""
-    scored = [Scorer(one).score(predict(one.ac.array.copy(), one), rules.hidden_errors) for one in studies]
-    return Scores.collect(scored, overlap or Overlap((), ()))
+    images = ((one, predict(one.ac.array.copy(), one)) for one in studies)
+    scored = [
+        VoiScorer(one, limits).score(None if image is None else Prediction(image)) for one, image in images
+    ]
+    return VoiScores.collect(scored, limits, overlap or Overlap((), ()))
 
 
-def decision_on(studies, predict, overlap=None, rules=DEFAULT.rules):
-    return decide(scores_of(studies, predict, overlap, rules), rules)
+def decision_on(studies, predict, overlap=None, limits=DEFAULT.limits):
+    return GATE.decide(scores_of(studies, predict, overlap, limits))
 
 
 def failures(decision):
@@ -76,10 +77,15 @@ def failures(decision):
 def save_cohort(studies, folder):
     scans = []
     for number, one in enumerate(studies):
-        arrays = {"nac": one.nac.array, "ac": one.ac.array, "organs": one.organs, "lesions": one.lesions}
-        paths = {column: folder / f"{number}-{column}.nii.gz" for column in arrays}
-        for column, array in arrays.items():
-            write_nifti(Volume(array, AFFINE), paths[column])
+        images = {
+            "nac": one.nac,
+            "ac": one.ac,
+            "organs": Volume(one.organs, AFFINE),
+            "lesions": Volume(one.lesions, AFFINE),
+        }
+        paths = {column: folder / f"{number}-{column}.nii.gz" for column in images}
+        for column, image in images.items():
+            write_nifti(image, paths[column])
         scans.append(replace(one.scan, **paths))
     write_cohort(folder / "cohort.csv", scans)
     return folder / "cohort.csv"

@@ -1,5 +1,7 @@
 """The two ways in which petgate declines a job."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 
@@ -16,3 +18,14 @@ class BadInput(Exception):
 
 class Refused(Exception):
     """The input is sound, but going on would give numbers that cannot be trusted (exit status 3)."""
+
+
+@contextmanager
+def naming(file: object, placeholder: str) -> Iterator[None]:
+    """Numerics know no files. This puts the file, if it is a path, into a `BadInput` about `placeholder`."""
+    try:
+        yield
+    except BadInput as error:
+        if error.source == placeholder and isinstance(file, Path):
+            raise BadInput(file, error.cause, error.remedy) from error
+        raise

@@ -1,11 +1,17 @@
-"""SHA-256 of files, folders and records."""
+"""SHA-256 of files, folders, records and petgate's own code."""
 
+import ast
 import hashlib
 import json
+import os
+from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from petgate.errors import BadInput
+
+_SOURCE_ROOT = Path(__file__).parents[1]
 
 
 def of_path(path: Path) -> str:
@@ -19,10 +25,71 @@ def of_path(path: Path) -> str:
         raise BadInput(path, f"it cannot be read ({error.strerror})", "Check the path") from error
 
 
-def of_files(folder: Path, pattern: str = "*") -> dict[str, str]:
-    files = sorted(file for file in folder.rglob(pattern) if file.is_file())
-    return {file.relative_to(folder).as_posix(): of_path(file) for file in files}
+def of_files(folder: Path) -> dict[str, str]:
+    """The hash of each of `files_below` a folder, by its path from there."""
+    return {file.relative_to(folder).as_posix(): of_path(file) for file in sorted(files_below(folder))}
 
 
 def of_record(record: Any) -> str:
+    """Anything that JSON can hold. The order of a mapping's keys does not count."""
     return hashlib.sha256(json.dumps(record, sort_keys=True).encode()).hexdigest()
+
+
+def files_below(folder: Path, hidden: bool = True) -> Iterator[Path]:
+    """The regular files below a folder, in order of name. Links are followed, to each folder once.
+
+    Readers and hashes both walk this way, so that no file can be read without being hashed.
+
+    Args:
+        folder: Where to start.
+        hidden: Whether to include names that start with a dot, and the litter of macOS's archiver.
+    """
+
+    def refuse(error: OSError) -> None:
+        raise BadInput(folder, f"it, or a folder in it, cannot be read ({error.strerror})", "Check the path")
+
+    def wanted(names: list[str]) -> list[str]:
+        return sorted(name for name in names if hidden or (name[0] != "." and name != "__MACOSX"))
+
+    walked = set()
+    for parent, folders, names in os.walk(folder, onerror=refuse, followlinks=True):
+        real = os.path.realpath(parent)
+        folders[:] = [] if real in walked else wanted(folders)
+        if real not in walked:
+            walked.add(real)
+            yield from (path for name in wanted(names) if (path := Path(parent, name)).is_file())
+
+
+def of_code(*modules: str) -> str:
+    """These modules of petgate and all that they import from it, less comments, docstrings and layout.
+
+    Args:
+        modules: Dotted names, such as `petgate.cohort.check`.
+    """
+    found: dict[str, str] = {}
+    waiting = list(modules)
+    while waiting:
+        if (module := waiting.pop()) not in found and (parsed := _parsed(module)):
+            found[module] = parsed[0]
+            waiting += parsed[1]
+    return of_record(found)
+
+
+@cache
+def _parsed(module: str) -> tuple[str, list[str]] | None:
+    """A module's hash, and the names that it imports from petgate. None for a name that is no module."""
+    file = _SOURCE_ROOT.joinpath(*module.split(".")).with_suffix(".py")
+    if not file.is_file():
+        return None
+    tree, imported = ast.parse(file.read_bytes()), []
+    statements: list[Any] = [tree]
+    while statements:
+        node = statements.pop()
+        if isinstance(node, ast.ImportFrom) and (node.module or "").startswith("petgate"):
+            imported += [str(node.module), *(f"{node.module}.{alias.name}" for alias in node.names)]
+        elif not (isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING"):
+            if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef) and ast.get_docstring(node):
+                del node.body[0]
+            for block in ("body", "orelse", "handlers", "finalbody"):
+                statements += getattr(node, block, [])
+    return of_record(ast.unparse(tree)), imported

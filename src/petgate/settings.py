@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any, TypeVar
 
-from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
@@ -17,6 +17,11 @@ class Record(BaseModel):
     """Frozen, and strict about its keys: a mistyped one must not leave a default in force."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+def if_known() -> Any:
+    """A field that stored records may lack. It is then None, and is left out when they are written."""
+    return Field(None, exclude_if=lambda value: value is None)
 
 
 def read_settings(path: Path, kind: type[T]) -> T:

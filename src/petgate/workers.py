@@ -9,16 +9,22 @@ from pathlib import Path
 from typing import TypeVar
 
 Item = TypeVar("Item")
-Result = TypeVar("Result")
+Answer = TypeVar("Answer")
+#: Told how many pieces are done, and of how many.
+OnProgress = Callable[[int, int], None]
 
 #: Each holds an exam in memory, which is gigabytes on the paper's grid.
 _MOST_THREADS = 4
 
 
+def quietly(done: int, total: int) -> None:
+    """An `OnProgress` for those who do not want to know."""
+
+
 class Workers:
     """This process, one piece after another."""
 
-    def map(self, function: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
+    def map(self, function: Callable[[Item], Answer], items: Sequence[Item]) -> Iterator[Answer]:
         """The results, in order. For other processes, `function` is a module's own or a `partial` of one."""
         return map(function, items)
 
@@ -34,7 +40,7 @@ IN_PROCESS = Workers()
 class _Threads(Workers):
     pool: ThreadPoolExecutor
 
-    def map(self, function: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
+    def map(self, function: Callable[[Item], Answer], items: Sequence[Item]) -> Iterator[Answer]:
         return self.pool.map(function, items)
 
 

@@ -1,19 +1,27 @@
-"""`promote`, `rollback`, `history` and `selftest`."""
+"""`promote`, `rollback`, `history`, `selftest` and `trust`."""
 
 import heapq
 import json
+import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from petgate.cli.arguments import Model, PolicyOption, Reason
-from petgate.cli.console import console, new_table, tracker
+from petgate.cli.console import (
+    ModelArgument,
+    PolicyOption,
+    Reason,
+    console,
+    new_table,
+    print_history,
+    tracker,
+)
 from petgate.errors import Refused
 
 
 def promote(
-    model: Model,
+    model: ModelArgument,
     reason: Reason = "",
     replace: Annotated[
         bool,
@@ -26,7 +34,7 @@ def promote(
 
     The pass must be on today's hold-out and policy. Otherwise this exits 3 and says why.
     """
-    from petgate.workflows.judging import promote_model
+    from petgate.workflows.stages import promote_model
     from petgate.workflows.workspace import Workspace
 
     done = promote_model(Workspace.find(), model, reason, replace)
@@ -44,12 +52,12 @@ def rollback(
 
     If someone has moved MLflow's `champion` alias by hand, this puts it back instead.
     """
+    from petgate.models.model import require_task
     from petgate.registry import promotion
     from petgate.registry.store import Store
-    from petgate.workflows.tasks.task import task_named
     from petgate.workflows.workspace import Workspace
 
-    entry = promotion.rollback(Store(Workspace.find().root), task_named(task).name, reason, withdraw)
+    entry = promotion.rollback(Store(Workspace.find().root), require_task(task), reason, withdraw)
     console.print(
         f"{task} has no champion now." if entry.version is None else f"{entry.model} is the champion again."
     )
@@ -60,10 +68,9 @@ def history(
     as_json: Annotated[bool, typer.Option("--json", help="Print every field, with the hashes.")] = False,
 ) -> None:
     """Show who promoted, rolled back or was refused what, when and on which evidence."""
-    from petgate.cli.tables import print_history
+    from petgate.models.model import TASKS
     from petgate.registry.history import read_history
     from petgate.registry.store import Store
-    from petgate.workflows.tasks.task import TASKS
     from petgate.workflows.workspace import Workspace
 
     store = Store(Workspace.find().root)
@@ -89,21 +96,18 @@ def selftest(
     ] = None,
 ) -> None:
     """Show that the policy refuses known-bad predictions of your hold-out, and passes the reference."""
-    from petgate.cohort.manifest import read_cohort
-    from petgate.evaluation.verdict import REFERENCE
-    from petgate.workflows.recipes import policy_for, read_recipe
-    from petgate.workflows.tasks.task import task_named
-    from petgate.workflows.workspace import Workspace
+    from petgate.evaluation.task import REFERENCE, task_named
+    from petgate.workflows.stages import Trial
+    from petgate.workflows.workspace import Workspace, read_recipes
 
-    scans, settings = read_cohort(cohort or Workspace.find().cohort_csv), Workspace.for_settings()
+    cohort_csv, settings = cohort or Workspace.find().cohort_csv, Workspace.for_settings()
     tasks = [task_named(task or "attenuation")]
     if not (task or cohort or policy):
-        tasks = list(dict.fromkeys(read_recipe(settings, name).task for name in settings.params().models))
+        tasks = list(dict.fromkeys(task_named(recipe.kind.task) for recipe in read_recipes(settings)))
     faults = []
     for one in tasks:
-        rules = policy_for(one, settings, policy)
         with tracker(f"Spoiling and scoring for {one.name}") as report:
-            decisions = one.selftest(one.selftest_scans(scans), rules, report)
+            rules, decisions = Trial(cohort_csv, settings, policy, report=report).selftest(one)
         table = new_table("Prediction", "Verdict", "Refused by", title=f"{one.name}, policy {rules.name}")
         for name, decision in decisions.items():
             table.add_row(name, decision.verdict, ", ".join(decision.failed_rules))
@@ -121,3 +125,32 @@ def selftest(
             )
     if faults:
         raise Refused("\n".join(faults))
+
+
+def trust(model: ModelArgument) -> None:
+    """Show the Python code that a version brings, and accept it for this user.
+
+    petgate runs stored code only if you wrote it or have accepted its hash. On a terminal it asks first.
+    """
+    from petgate import hashing
+    from petgate.models.model import TASKS
+    from petgate.models.stored import stored_code, trust_code
+    from petgate.registry.store import Store
+    from petgate.registry.versions import find, model_files
+    from petgate.workflows.workspace import Workspace
+
+    store = Store(Workspace.find().root)
+    version = find(store, model, *TASKS)
+    with model_files(store, version) as folder:
+        if not stored_code(folder):
+            return console.print(f"{version} holds no code, so there is nothing to trust.")
+        for file in stored_code(folder):
+            console.rule(f"{file.name} of {version}")
+            # A terminal would obey control characters, and could be made to hide a line.
+            text = file.read_text(encoding="utf-8", errors="backslashreplace")
+            shown = "".join(c if c.isprintable() or c in "\n\t" else ascii(c)[1:-1] for c in text)
+            console.print(f"{shown}\nSHA-256 {hashing.of_path(file)}", soft_wrap=True)
+        if sys.stdin.isatty() and not typer.confirm("Run this code, as you, whenever that model is loaded?"):
+            raise Refused(f"the code of {version} is not trusted.")
+        trust_code(folder)
+    console.print(f"The code of {version} is now trusted, for this user.")

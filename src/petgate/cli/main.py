@@ -1,14 +1,17 @@
 """The `petgate` command."""
 
+import errno
 import inspect
 import re
 import signal
 import sys
+import tempfile
 from collections.abc import Callable
+from pathlib import Path
 
 import typer
 
-from petgate.cli import convert, crossval, gate, importing, label, pipeline, pretrain, start, use
+from petgate.cli import gate, pipeline, scans, start, use
 from petgate.errors import BadInput, Refused
 
 app = typer.Typer(
@@ -22,16 +25,16 @@ app = typer.Typer(
 
 _PANELS: dict[str, list[Callable[..., None]]] = {
     "Start": [start.init, start.demo, start.simulate],
-    "Your own scans": [importing.import_scans, convert.convert, pipeline.check],
+    "Your own scans": [scans.import_scans, scans.convert, scans.check],
     "Train and score (`dvc repro` runs the first three)": [
         pipeline.train,
         pipeline.evaluate,
         pipeline.compare,
-        crossval.crossval,
-        pretrain.pretrain,
+        pipeline.crossval,
+        pipeline.pretrain,
     ],
     "The gate": [gate.promote, gate.rollback, gate.history, gate.selftest],
-    "Use a model": [use.correct, label.label, use.serve, use.ui],
+    "Use a model": [use.correct, use.label, use.serve, use.ui, gate.trust],
 }
 for panel, commands in _PANELS.items():
     for command in commands:
@@ -40,6 +43,13 @@ for panel, commands in _PANELS.items():
         app.command(command.__name__.removesuffix("_scans"), help=text, rich_help_panel=panel)(command)
 for stage in (pipeline.fingerprint, pipeline.register):
     app.command(hidden=True)(stage)
+
+
+@app.callback()
+def _remove_what_was_left() -> None:
+    from petgate.outputs import remove_abandoned
+
+    remove_abandoned([Path(tempfile.gettempdir()), Path()])
 
 
 def main() -> None:
@@ -53,3 +63,11 @@ def main() -> None:
     except Refused as refusal:
         print(f"refused: {refusal}", file=sys.stderr)
         sys.exit(3)
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):  # a library's own files fill a disk too
+            raise
+        print(
+            f"error: the disk is full ({error.strerror}). Free some space, and run this again.",
+            file=sys.stderr,
+        )
+        sys.exit(2)

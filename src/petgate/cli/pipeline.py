@@ -1,5 +1,7 @@
-"""The commands that the pipeline's stages call."""
+"""The commands that train and score, which the pipeline's stages call."""
 
+import atexit
+import gc
 import os
 import sys
 from pathlib import Path
@@ -7,39 +9,25 @@ from typing import Annotated, Literal
 
 import typer
 
-from petgate.cli.arguments import MODEL_HELP, PolicyOption, WorkersOption
-from petgate.cli.console import console, tracker
+from petgate.cli.console import (
+    MODEL_HELP,
+    PolicyOption,
+    WorkersOption,
+    console,
+    print_comparison,
+    print_table,
+    print_verdict,
+    tracker,
+)
 from petgate.errors import BadInput
 
 
 def fingerprint() -> None:
     """Hash the installed code that each stage uses."""
-    from petgate.workflows.fingerprints import write_fingerprints
+    from petgate.workflows.stages import write_fingerprints
     from petgate.workflows.workspace import Workspace
 
     write_fingerprints(Workspace.find())
-
-
-def check(
-    cohort: Annotated[Path | None, typer.Argument(help="A cohort.csv. Otherwise the workspace's.")] = None,
-    hashes: Annotated[bool, typer.Option("--hashes", hidden=True)] = False,
-) -> None:
-    """List every problem of a cohort at once."""
-    from petgate.cli.tables import print_findings
-    from petgate.cohort.check import check_cohort
-    from petgate.workflows.fingerprints import write_split_hashes
-    from petgate.workflows.workspace import Workspace
-
-    cohort = cohort or Workspace.find().cohort_csv
-    with tracker("Checking scans") as report:
-        findings = check_cohort(cohort, Workspace.for_settings().suite, report)
-    print_findings(findings)
-    if count := len(findings.errors):
-        raise BadInput(
-            cohort, f"{count} error{'s' * (count > 1)}, listed above", "Mend each, and check again"
-        )
-    if hashes:
-        write_split_hashes(Workspace.find(), findings.cohort)
 
 
 def train(
@@ -49,7 +37,7 @@ def train(
     ] = True,
 ) -> None:
     """Train a recipe on the workspace's cohort. A killed run resumes."""
-    from petgate.workflows.training import train_recipe
+    from petgate.workflows.stages import train_recipe
     from petgate.workflows.workspace import Workspace
 
     with tracker(f"Training {recipe}") as report:
@@ -60,7 +48,7 @@ def train(
 
 def register(recipe: str) -> None:
     """Find or create the registered version of a trained recipe."""
-    from petgate.workflows.registering import register_recipe
+    from petgate.workflows.stages import register_recipe
     from petgate.workflows.workspace import Workspace
 
     console.print(f"{recipe} is registered as {register_recipe(Workspace.find(), recipe).name}.")
@@ -88,14 +76,11 @@ def evaluate(
 ) -> None:
     """Score a registered model, or any tool's predictions, and give the gate's verdict.
 
-    Only a model's verdict on the workspace's own hold-out and policy is recorded for `promote`. Any other
-    evaluation needs --out, and exits 3 unless it passes.
+    The cohort must pass `check`. Only a model's verdict on the workspace's own hold-out and policy is
+    recorded for `promote`. Any other evaluation needs --out, and exits 3 unless it passes.
     """
-    from petgate.cli.tables import print_verdict
-    from petgate.cohort.manifest import read_cohort
-    from petgate.workflows.cluster import open_workers
-    from petgate.workflows.recipes import policy_for
-    from petgate.workflows.tasks.task import TASKS, task_named
+    from petgate.models.model import TASKS
+    from petgate.workflows.stages import Trial
     from petgate.workflows.workspace import Workspace
 
     if bool(model) == bool(predictions):
@@ -105,34 +90,26 @@ def evaluate(
         raise BadInput(
             "--out", "it is needed with --cohort, --predictions, --policy or --split", "Name a folder"
         )
-    if out and out.is_file():
-        raise BadInput(out, "it is a file", "Name a folder")
-    scans = read_cohort(cohort or Workspace.find().cohort_csv)
+    cohort = cohort or Workspace.find().cohort_csv
     out = out or Workspace.find().results / "evaluations" / str(model).replace("/", "-")
     with tracker(f"Scoring {model or 'predictions'}") as report:
+        trial = Trial(cohort, Workspace.for_settings(), policy, split, workers, out, report)
         if predictions:
-            from petgate.evaluation.attenuation.predictions import evaluate_folder
-
-            rules = policy_for(task_named("attenuation"), Workspace.for_settings(), policy)
-            with open_workers(workers, out) as pool:
-                evaluation = evaluate_folder(predictions, scans, split, rules, report, pool)
+            evaluation = trial.of_predictions(predictions)
         else:
-            from petgate.registry import verdicts, versions
+            from petgate.registry.promotion import record_evaluation
             from petgate.registry.store import Store
-            from petgate.workflows.judging import evaluate_version
+            from petgate.registry.versions import find
 
             store = Store(Workspace.find().root)
-            version = versions.find(store, str(model), *TASKS)
-            task = task_named(version.task)
-            rules = policy_for(task, Workspace.find(), policy)
-            holdout = task.holdout(scans, split)
-            with open_workers(workers, out, gpu=task.uses_torch) as pool:
-                evaluation = evaluate_version(store, version, holdout, rules, report, pool)
+            version = find(store, str(model), *TASKS)
+            evaluation = trial.of_version(store, version)
     evaluation = evaluation if figures else evaluation.without_pictures()
+    tried = record_evaluation(store, version, evaluation) if official else None
     (evaluation.anonymous() if anonymous else evaluation).write(out)
     print_verdict(evaluation.verdict, in_full=not official)
     if official:
-        console.print(f"Versions tried on this hold-out: {verdicts.record(store, version, evaluation)}.")
+        console.print(f"Versions tried on this hold-out: {tried}.")
     console.print(f"Report: {os.path.relpath(out / 'report.html')}", soft_wrap=True)
     if not official and evaluation.verdict.verdict != "pass":
         sys.exit(3)
@@ -149,7 +126,6 @@ def compare(
     as_json: Annotated[bool, typer.Option("--json", help="Print every figure and test as JSON.")] = False,
 ) -> None:
     """Show the models side by side: errors by organ, paired tests and verdicts."""
-    from petgate.cli.tables import print_comparison
     from petgate.workflows import comparison
     from petgate.workflows.workspace import Workspace
 
@@ -162,3 +138,52 @@ def compare(
         console.print(f"Comparison: {out / comparison.PAGE}; `petgate compare` prints it.", soft_wrap=True)
     else:
         print_comparison(standings)
+
+
+def crossval(
+    recipe: Annotated[str, typer.Argument(help="A file of models/, without .yaml.")],
+    folds: Annotated[
+        int | None, typer.Option(min=2, help="How many folds. Otherwise one for each patient.")
+    ] = None,
+    workers: WorkersOption = None,
+) -> None:
+    """Cross-validate a recipe over the training patients. A killed run resumes.
+
+    It is no verdict: no fold is registered, and the hold-out is not read. A fold takes one core, so give
+    --workers to run several at once.
+    """
+    from petgate.workflows.crossval import cross_validate
+    from petgate.workflows.workspace import Workspace
+
+    atexit.register(gc.freeze)  # collecting MLflow's and torch's garbage would delay the exit by a second
+    with tracker(f"Folds of {recipe}") as report:
+        finished = cross_validate(Workspace.find(), recipe, folds, workers, report)
+    results = finished.results
+    console.print(
+        f"{recipe}, {results.scheme} over {results.patients} patients. "
+        f"Folds: {len(results.folds)}, of which an earlier run had finished {finished.reused}.\n"
+    )
+    print_table(results.pooled.table, results.simulated)
+    if results.left_out:
+        lines = ", ".join(map(str, results.left_out))
+        console.print(f"Left out, for lack of this task's images: cohort lines {lines}.")
+    console.print("This is not a verdict: only `petgate evaluate`, on the hold-out, can pass a model.")
+    console.print(f"Tables: {os.path.relpath(finished.folder)}", soft_wrap=True)
+
+
+def pretrain(
+    out: Annotated[Path, typer.Argument(help="A .safetensors file, for a recipe's `pretrained`.")],
+    patients: Annotated[
+        int, typer.Option(min=2, max=100_000, help="How many to simulate. Three iterations take one.")
+    ] = 2700,
+    anatomy_iterations: Annotated[
+        int, typer.Option(min=0, help="At the start, which learn only the attenuation and scatter.")
+    ] = 150,
+    iterations: Annotated[int, typer.Option(min=1, help="After those, which learn the image too.")] = 7200,
+) -> None:
+    """Pretrain `physics` on simulated patients and scanners. The defaults made the shipped weights."""
+    from petgate.models.physics.pretraining import write_pretrained
+
+    with tracker("Simulating and training") as report:
+        write_pretrained(out, patients, anatomy_iterations, iterations, report)
+    console.print(f"Wrote {out}.")

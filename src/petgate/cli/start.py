@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from petgate.cli.arguments import WORKERS_VARIABLE, WorkersOption
-from petgate.cli.console import console, tracker
+from petgate.cli.console import WORKERS_VARIABLE, WorkersOption, console, print_comparison, tracker
 from petgate.errors import Refused
 
 if TYPE_CHECKING:
@@ -51,8 +50,7 @@ def simulate(
     from petgate.simulation.cohort import simulate_cohort
     from petgate.workers import threads
     from petgate.workflows.cluster import open_workers
-    from petgate.workflows.recipes import read_profile
-    from petgate.workflows.workspace import Workspace
+    from petgate.workflows.workspace import Workspace, read_profile
 
     workspace = Workspace.here()
     settings = Workspace.for_settings()
@@ -89,7 +87,6 @@ def demo() -> None:
 
 def _conclude(workspace: "Workspace") -> None:
     from petgate.cli import gate
-    from petgate.cli.tables import print_comparison
     from petgate.workflows.comparison import best, best_that_passed, compare
 
     console.rule()
@@ -111,12 +108,12 @@ def _conclude(workspace: "Workspace") -> None:
 
 def _suggestions(workspace: "Workspace", recipes: dict[str, str], champions: set[str]) -> Iterator[str]:
     from petgate.cohort.manifest import read_cohort
-    from petgate.workflows.tasks.task import task_named
+    from petgate.models.model import SIGNATURES
 
     if (workspace.root / ".venv").is_dir():
         yield "source .venv/bin/activate"
     for task, recipe in sorted(recipes.items()):
-        scan = task_named(task).holdout(read_cohort(workspace.cohort_csv)).scans[0]
+        scan = read_cohort(workspace.cohort_csv).rows_for("holdout", SIGNATURES[task].columns)[0][0]
         nac, ac, ct = (path and shlex.quote(os.path.relpath(path)) for path in (scan.nac, scan.ac, scan.ct))
         option = "" if task in champions else f" --model {recipe}"
         if task not in champions:

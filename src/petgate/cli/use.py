@@ -1,16 +1,20 @@
-"""`correct`, `serve` and `ui`."""
+"""`correct`, `label`, `serve` and `ui`."""
 
 import errno
 import os
 import socket
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from petgate.cli.arguments import AllowUnvalidated, NamedModel
-from petgate.cli.console import console
+from petgate.cli.console import AllowUnvalidated, NamedModel, console, new_table
 from petgate.errors import BadInput
+
+if TYPE_CHECKING:
+    from petgate.models.apply import Result
+
+_FOR_SUL = "For SUL; replaces a DICOM header's."
 
 
 def correct(
@@ -22,34 +26,7 @@ def correct(
     allow_unvalidated: AllowUnvalidated = False,
 ) -> None:
     """Correct a scan for attenuation, without a CT."""
-    from petgate.imaging.nifti import SUFFIXES, require_result_place, write_nifti
-    from petgate.models.attenuation.model import AttenuationModel
-    from petgate.registry.store import Store
-    from petgate.workflows.choice import choose, load
-    from petgate.workflows.correction import correct_scan
-    from petgate.workflows.workspace import Workspace
-
-    as_dicom = nac.is_dir() and not out.name.lower().endswith(SUFFIXES)
-    if not nac.exists():
-        raise BadInput(nac, "no such file or folder", "Check the path")
-    if out.exists() and out.samefile(nac):
-        raise BadInput(out, "it is the input", "Name another file")
-    if as_dicom:
-        from petgate.imaging.dicom.write import require_empty, write_derived_series
-
-        require_empty(out)
-    else:
-        require_result_place(out, "attenuation")
-    store = Store(Workspace.find().root)
-    choice = choose(store, "attenuation", model)
-    done = correct_scan(load(store, choice, AttenuationModel.load), nac, allow_unvalidated)
-    if as_dicom:
-        write_derived_series(done.image, nac, out)
-    else:
-        write_nifti(done.image, out)
-    console.print(f"Wrote {out} with {choice}.", soft_wrap=True)
-    if done.objections:
-        console.print(f"It is marked unvalidated: {'; '.join(done.objections)}.")
+    _apply("attenuation", model, nac, None, out, allow_unvalidated=allow_unvalidated)
 
 
 def serve(
@@ -80,12 +57,11 @@ def serve(
     access = Access("127.0.0.1" if host == "localhost" else host, name or (), os.environ.get(TOKEN_VARIABLE))
 
     from petgate.registry.store import Store
-    from petgate.serving.app import create_app
-    from petgate.serving.queue import Limits
-    from petgate.serving.server import server_for
+    from petgate.serving.app import create_app, server_for
+    from petgate.serving.uploads import UploadLimits
     from petgate.workflows.workspace import Workspace
 
-    limits = Limits(upload_bytes=max_upload_mib << 20, scans=queue)
+    limits = UploadLimits(upload_bytes=max_upload_mib << 20, scans=queue)
     app = create_app(Store(Workspace.find().root), model, allow_unvalidated, access, limits)
     server = server_for(app, certificate)
     with _listen(port, access.address) as listener:
@@ -103,8 +79,8 @@ def ui(
     port: Annotated[int, typer.Option(min=1, max=65535, metavar="N", help="On 127.0.0.1.")] = 5000,
 ) -> None:
     """Serve MLflow's UI on this workspace's runs and models."""
+    from petgate.registry.display import become_ui, links
     from petgate.registry.store import Store
-    from petgate.registry.ui import become_ui, links
     from petgate.workflows.workspace import Workspace
 
     root = Workspace.find().root
@@ -131,3 +107,71 @@ def _listen(port: int, address: str = "127.0.0.1") -> socket.socket:
                 f"port {port}", "it is in use, or reserved", "Choose another with --port"
             ) from error
         raise BadInput(address, "it is not an address of this machine", "Check --host") from error
+
+
+def label(
+    pet: Annotated[Path, typer.Argument(help="Corrected FDG PET: a NIfTI file in SUVbw, or a DICOM folder.")],
+    out: Annotated[
+        Path, typer.Argument(help="The label map, a .nii.gz; a .csv, .json and .png go beside it.")
+    ],
+    ct: Annotated[
+        Path | None, typer.Option(help="The exam's CT, on any grid: NIfTI or a DICOM folder.")
+    ] = None,
+    model: NamedModel = None,
+    threshold: Annotated[
+        float | None, typer.Option(help="The lowest SUVbw to label. Otherwise PERCIST's, from the liver.")
+    ] = None,
+    allow_unvalidated: AllowUnvalidated = False,
+    weight_kg: Annotated[float | None, typer.Option("--weight-kg", "--weight", help=_FOR_SUL)] = None,
+    height_cm: Annotated[float | None, typer.Option("--height-cm", "--height", help=_FOR_SUL)] = None,
+    sex: Annotated[str | None, typer.Option(help=f"M or F. {_FOR_SUL}")] = None,
+) -> None:
+    """Label brain, heart, kidneys and bladder, and measure the uptake that is left."""
+    from petgate.imaging.dicom.suv import Supplied
+
+    supplied = Supplied(weight_kg, height_cm, sex and sex.upper())
+    _apply(
+        "fepu",
+        model,
+        pet,
+        ct,
+        out,
+        threshold_suv=threshold,
+        supplied=supplied,
+        allow_unvalidated=allow_unvalidated,
+    )
+
+
+def _apply(task: str, model: str | None, pet: Path, ct: Path | None, out: Path, **options: Any) -> None:
+    from petgate.workflows.results import require_result_place, write_result
+
+    require_result_place(task, out, pet, ct)
+
+    from petgate.models.apply import apply
+    from petgate.registry.deployment import Deployment
+    from petgate.registry.store import Store
+    from petgate.workflows.workspace import Workspace
+
+    result = apply(Deployment(Store(Workspace.find().root), task, model).current(), pet, ct, **options)
+    names = ", ".join(path.name for path in write_result(result, out, pet))
+    if result.labelling:
+        _print_labels(result)
+    for note in result.notes:
+        console.print(note, style="yellow")
+    console.print(f"Wrote {out}{f' ({names})' if names else ''} with {result.standing}.", soft_wrap=True)
+
+
+def _print_labels(result: "Result") -> None:
+    from petgate.workflows.results import summarise_labels, totals_by_label
+
+    summary, findings = summarise_labels(result)
+    table = new_table("Label", "Regions", "Volume, mL", "SUVmax")
+    for total in totals_by_label(findings):
+        table.add_row(total.label.word, str(total.regions), f"{total.volume_ml:.1f}", f"{total.suvmax:.1f}")
+    console.print(table)
+    sul = f", SUL {summary.threshold_sul:.2f}" if summary.threshold_sul else ""
+    console.print(f"Threshold: SUV {summary.threshold_suv:.2f}{sul} ({summary.reference}).")
+    console.print(
+        f"Tumour volume: {summary.tumour_volume_ml:.1f} mL; lesion glycolysis: {summary.tumour_tlg:.0f}. "
+        f"Ureters, bowel, brown fat and doubtful regions ({summary.doubtful_regions}) count in it."
+    )

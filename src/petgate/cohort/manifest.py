@@ -5,24 +5,27 @@ import os
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from petgate import atomic
+from petgate import hashing
 from petgate.cohort.table import Row, as_text, read_table
 from petgate.errors import BadInput
 from petgate.imaging.volume import tracer_name
+from petgate.outputs import INTERNAL, writing
 
 SPLITS = ("train", "validation", "holdout")
 IMAGES = ("nac", "ac", "ct", "organs", "lesions", "regions")
+ACQUISITION = ("scanner", "reconstruction", "tof", "voxel_mm")
 COLUMNS = (
     *("patient", "visit", "split"),
     *IMAGES,
     *("sex", "weight_kg", "height_cm", "day", "tracer", "dose_mbq", "uptake_min"),
+    *ACQUISITION,
 )
 #: A value outside its range is in another unit, or mistyped.
 RANGES = {
@@ -32,10 +35,16 @@ RANGES = {
     "dose_mbq": (3, 3_000),
     "uptake_min": (0, 20_000),
 }
-_WORDS: dict[str, dict[str, str | None]] = {
+_WORDS: dict[str, dict[str, str | bool | None]] = {
     "split": {"train": "train", "training": "train", "validation": "validation", "holdout": "holdout"},
     "sex": {"m": "M", "male": "M", "f": "F", "female": "F", "o": None, "other": None, "unknown": None},
+    "tof": {
+        **dict.fromkeys(("yes", "y", "true", "1", "1.0", "tof"), True),
+        **dict.fromkeys(("no", "n", "false", "0", "0.0", "nontof"), False),
+        "unknown": None,
+    },
 }
+_CHOICES = {"split": SPLITS, "sex": ("M", "F", "O"), "tof": ("yes", "no")}
 _BLANKS = {"na", "n/a", "#n/a", "nan", "none", "null", "-"}
 _DATE_SPELLINGS = (
     "%Y %m %d",
@@ -49,8 +58,16 @@ def identity_of(patient: str) -> str:
     return unicodedata.normalize("NFKC", patient).casefold()
 
 
+def likely_identity_of(patient: str) -> str:
+    """The same for IDs that a spreadsheet or another system may have made of one: P-007, p7 and P_7.0."""
+    parts = re.findall(r"\d+|[^\W\d_]+", re.sub(r"(?<=\d)\.0$", "", identity_of(patient)))
+    return " ".join(part.lstrip("0") or "0" for part in parts) or identity_of(patient)
+
+
 @dataclass(frozen=True)
 class Scan:
+    """A row of `cohort.csv`. Each field but the last two is a column, and None where its cell is empty."""
+
     patient: str
     visit: str = "1"
     split: str | None = None
@@ -67,7 +84,13 @@ class Scan:
     tracer: str | None = None
     dose_mbq: float | None = None
     uptake_min: float | None = None
+    scanner: str | None = None
+    reconstruction: str | None = None
+    tof: bool | None = None
+    voxel_mm: str | None = None  # for the reader; models go by the image
     line: int = 0  # in the CSV; messages and verdicts name this rather than the patient
+    #: Each cell as it was typed, those of the user's own columns too, so that writing the row loses nothing.
+    typed: Mapping[str, str] = field(default_factory=dict, compare=False, repr=False)
 
     @property
     def identity(self) -> str:
@@ -89,6 +112,19 @@ class Cohort:
 
     def split(self, *names: str) -> tuple[Scan, ...]:
         return tuple(scan for scan in self.scans if scan.split in names)
+
+    def rows_for(self, split: str, with_any: Sequence[str]) -> tuple[tuple[Scan, ...], tuple[int, ...]]:
+        """A split's rows that fill one of the columns `with_any`, and the lines of those that do not.
+
+        A cohort with no splits is all hold-out.
+        """
+        scans = self.split(split) if any(scan.split for scan in self.scans) else self.scans
+        self.require(scans, "ac")
+        wanted = tuple(scan for scan in scans if any(getattr(scan, column) for column in with_any))
+        if not wanted:
+            cause = f"no row has the split {split} and {' or '.join(with_any)}"
+            raise BadInput(self.path, cause, "Set some such patients aside")
+        return wanted, tuple(sorted({scan.line for scan in scans} - {scan.line for scan in wanted}))
 
     def require(self, scans: Iterable[Scan], *columns: str) -> None:
         for scan in scans:
@@ -124,7 +160,7 @@ def parse_cohort(path: Path) -> tuple[Cohort, list[Problem]]:
             continue
         identity = identity_of(values["patient"])
         values["patient"] = spelling.setdefault(identity, values["patient"])
-        scan = Scan(**values, line=row.line)
+        scan = Scan(**values, line=row.line, typed=row.cells | row.others)
         first = seen.setdefault((identity, scan.visit.casefold()), row.line)
         if first != row.line:
             cause = f"it has the same patient and visit as line {first}"
@@ -139,20 +175,37 @@ def parse_cohort(path: Path) -> tuple[Cohort, list[Problem]]:
     return Cohort(path, tuple(scans)), problems
 
 
-def cell_text(value: str | float | None) -> str:
-    return "" if value is None else as_text(value) if isinstance(value, str) else f"{value:g}"
+def cell_text(value: str | float | Path | None, folder: Path) -> str:
+    """A value as a cell of the `cohort.csv` in `folder`."""
+    if isinstance(value, Path):
+        return Path(os.path.relpath(value, folder)).as_posix()
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    return "" if value is None else value if isinstance(value, str) else f"{value:g}"
 
 
-def write_cohort(path: Path, scans: Iterable[Scan]) -> None:
-    def cell(value: str | float | Path | None) -> str:
-        if isinstance(value, Path):
-            value = Path(os.path.relpath(value, path.parent)).as_posix()
-        return cell_text(value)
+def voxel_text(spacing_mm: Iterable[float]) -> str:
+    """The cell of `voxel_mm`, such as 4.69x4.69x3.27."""
+    return "x".join(f"{mm:.3g}" for mm in spacing_mm)
 
-    with atomic.staged(path) as partial, partial.open("w", encoding="utf-8", newline="") as stream:
-        writer = csv.writer(stream, lineterminator="\n")
-        writer.writerow(COLUMNS)
-        writer.writerows([cell(getattr(scan, column)) for column in COLUMNS] for scan in scans)
+
+def write_cohort(path: Path, scans: Sequence[Scan]) -> None:
+    """Write rows that were read from this file, or new ones. Unchanged cells and further columns stay."""
+
+    def cell(scan: Scan, column: str) -> str:
+        typed = scan.typed.get(column, "")
+        if column not in COLUMNS or (typed and _parse_cell(column, typed, path) == getattr(scan, column)):
+            return typed
+        return cell_text(getattr(scan, column), path.parent)
+
+    columns = list(dict.fromkeys([*COLUMNS, *(column for scan in scans for column in scan.typed)]))
+    with writing(path, INTERNAL) as staged, staged.open("w", encoding="utf-8", newline="") as stream:
+        rows = [columns, *([cell(scan, column) for column in columns] for scan in scans)]
+        csv.writer(stream, lineterminator="\n").writerows([_guarded(text) for text in row] for row in rows)
+
+
+def _guarded(cell: str) -> str:
+    return cell if re.fullmatch(r"-[\d.,]+", cell) else as_text(cell)
 
 
 def visits_by_patient(scans: Iterable[Scan]) -> dict[str, list[Scan]]:
@@ -206,13 +259,15 @@ def _parse_cell(column: str, text: str, path: Path) -> str | float | Path | None
     if column in _WORDS:
         word = re.sub(r"[\s_-]", "", text.casefold())
         if word not in _WORDS[column] and (column == "split" or text.casefold() not in _BLANKS):
-            choices = ", ".join(SPLITS if column == "split" else ("M", "F", "O"))
+            choices = ", ".join(_CHOICES[column])
             raise BadInput(path, f"{column} is {text!r}", f"Write one of {choices}")
         return _WORDS[column].get(word)
     if text.casefold() in _BLANKS:
         return None
     if column in IMAGES:
         return path.parent / text.replace("\\", "/")
+    if column in ACQUISITION:
+        return " ".join(text.split())
     return tracer_name(text) if column == "tracer" else _parse_number(column, text, path)
 
 
@@ -228,3 +283,23 @@ def _parse_number(column: str, text: str, path: Path) -> float:
     if re.fullmatch(r"-?[1-9]\d{0,2}[.,]\d{3}", text) and low <= value * 1000 <= high:
         raise BadInput(path, f"{column} is {text}, which may be {value:g} or {value * 1000:g}", remedy)
     return value
+
+
+def content_sha256(scans: Iterable[Scan], columns: Sequence[str]) -> str:
+    """A hash of these cells of these rows, with each file's bytes in place of its name.
+
+    An empty cell of `ACQUISITION` counts as no column at all, so that a table keeps its hash without them.
+    """
+
+    def content(scan: Scan) -> list[object]:
+        cells = [(column, getattr(scan, column)) for column in columns]
+        plain = [hashing.of_path(v) if isinstance(v, Path) else v for c, v in cells if c not in ACQUISITION]
+        return plain + [cell for cell in cells if cell[0] in ACQUISITION and cell[1] is not None]
+
+    return hashing.of_record([content(scan) for scan in scans])
+
+
+def evidence_sha256(scans: Iterable[Scan]) -> str:
+    """Of every cell that can move a figure in a verdict. Row order and file names do not count."""
+    columns = [column for column in COLUMNS if column not in ("split", "voxel_mm")]
+    return content_sha256(sorted(scans, key=lambda scan: (scan.patient, scan.visit)), columns)

@@ -1,6 +1,6 @@
 """A row of the cohort, read into memory on the grid of its corrected PET."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -9,24 +9,22 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from petgate import hashing
 from petgate.cohort.manifest import Scan, visits_by_patient
 from petgate.errors import BadInput
-from petgate.imaging.ct import AIR_HU, organs_from_ct
-from petgate.imaging.labels import Organ, connected_parts, is_binary
-from petgate.imaging.lean_mass import sul_per_suv
-from petgate.imaging.read import read_ct, read_labels, read_pet
-from petgate.imaging.resample import resample
-from petgate.imaging.volume import Volume
+from petgate.imaging.body import AIR_HU, organs_from_ct, outline, with_whole_body
+from petgate.imaging.labels import Label, Organ, connected_parts, is_binary
+from petgate.imaging.read import on_grid, read_ct, read_labels, read_pet, require_suv
+from petgate.imaging.units import sul_per_suv
+from petgate.imaging.volume import Volume, resample
 from petgate.quantify import percist
 
-#: Urine can reach several hundred. Bq/mL taken for SUV is in the tens of thousands.
-MAX_PLAUSIBLE_SUV = 2_000.0
 MAX_LESIONS = 1_000
 
 
 @dataclass(frozen=True, eq=False)
 class Study:
+    """The maps are (x, y, z) on the grid of `ac`. What was not asked for is None, or an empty map."""
+
     scan: Scan
     ac: Volume
     nac: Volume | None
@@ -34,6 +32,8 @@ class Study:
     lesions: NDArray[np.uint16]
     lesions_matched: bool = True  # whether a number means the same lesion at each of the patient's visits
     lesions_drawn: bool = True  # an empty map says that there are no lesions; a missing one says nothing
+    ct: Volume | None = None  # on its own grid
+    regions: NDArray[np.uint16] | None = None
 
     @property
     def simulated(self) -> bool:
@@ -47,16 +47,38 @@ class Study:
     def liver_sphere(self) -> percist.Voxels | None:
         return percist.liver_sphere((self.organs == Organ.LIVER) & (self.lesions == 0), self.ac.spacing_mm)
 
+    @cached_property
+    def threshold_suv(self) -> float | None:
+        """PERCIST's, in SUVbw, from the reference within the cohort's own outline of the liver."""
+        if self.liver_sphere is None:
+            return None
+        liver = self.ac.array[self.liver_sphere].astype(np.float64)
+        return percist.liver_threshold(float(liver.mean()), float(liver.std(ddof=1)))
 
-def read_studies(scans: Iterable[Scan]) -> Iterator[Study]:
-    """One at a time, patient by patient and earliest visit first. Each needs `ac`, and `organs` or `ct`."""
+
+def read_studies(
+    scans: Iterable[Scan], columns: Collection[str] = ("nac", "organs", "lesions")
+) -> Iterator[Study]:
+    """Read rows one at a time, patient by patient and earliest visit first.
+
+    Args:
+        scans: Each needs `ac`.
+        columns: The further images to read, where a row has them. Without a mask, `organs` is outlined on the
+            CT, or else on the PET. It always holds the whole of the body that the PET shows.
+    """
     for visits in visits_by_patient(scans).values():
-        binary, matched = _lesion_numbering(visits)
+        binary, matched = _lesion_numbering(visits if "lesions" in columns else ())
         for scan in visits:
             ac = read_suv(scan, "ac")
-            nac = on_grid(read_suv(scan, "nac"), ac, scan.nac) if scan.nac else None
-            organs, lesions = read_organs(scan, ac), read_lesions(scan, ac, scan in binary)
-            yield Study(scan, ac, nac, organs, lesions, matched, lesions_drawn=scan.lesions is not None)
+            nac = on_grid(read_suv(scan, "nac"), ac, scan.nac) if scan.nac and "nac" in columns else None
+            ct = read_ct(scan.ct) if scan.ct and "ct" in columns else None
+            organs = lesions = np.zeros(ac.array.shape, np.uint16)
+            if "organs" in columns:
+                organs = with_whole_body(read_organs(scan, ac, ct), ac)
+            if "lesions" in columns:
+                lesions = read_lesions(scan, ac, scan in binary)
+            regions = read_regions(scan.regions, ac) if scan.regions and "regions" in columns else None
+            yield Study(scan, ac, nac, organs, lesions, matched, scan.lesions is not None, ct, regions)
 
 
 def read_suv(scan: Scan, column: str) -> Volume:
@@ -66,47 +88,37 @@ def read_suv(scan: Scan, column: str) -> Volume:
     if volume.provenance.corrected not in (None, corrected):
         state = "uncorrected" if corrected else "corrected for attenuation"
         raise BadInput(path, f"it is listed as {column}, but its header says {state}", "Swap nac and ac")
-    if volume.provenance.made_by_model:
+    if volume.provenance.made_by:
         cause = f"it is the output of {volume.provenance.notes[0]}, not a scanner's reconstruction"
         raise BadInput(path, cause, "Restore the original (dvc checkout)")
-    tracer = scan.tracer or volume.provenance.tracer
-    return replace(
-        volume, array=np.ascontiguousarray(volume.array), provenance=replace(volume.provenance, tracer=tracer)
+    # A row has one cell for both images, which may be reconstructed differently: their headers come first.
+    header = volume.provenance
+    provenance = replace(
+        header,
+        tracer=scan.tracer or header.tracer,
+        scanner=header.scanner or scan.scanner,
+        reconstruction=header.reconstruction or scan.reconstruction,
+        tof=scan.tof if header.tof is None else header.tof,
     )
+    return replace(volume, array=np.ascontiguousarray(volume.array), provenance=provenance)
 
 
-def require_suv(pet: Volume, source: Path) -> Volume:
-    low, high = float(pet.array.min()), float(pet.array.max())
-    if not np.isfinite([low, high]).all():
-        count = int((~np.isfinite(pet.array)).sum())
-        raise BadInput(source, f"{count} of its voxels are not finite (NaN or infinite)", "Export it again")
-    # Filtered back-projection leaves small negative values; air in a CT leaves large ones.
-    if high <= 0 or high > MAX_PLAUSIBLE_SUV or low < -0.25 * high:
-        raise BadInput(
-            source,
-            f"its values run from {low:.4g} to {high:.4g}, which is implausible for PET in SUV",
-            "Give a PET image in SUVbw (petgate convert makes one from DICOM)",
-        )
-    return pet
-
-
-def on_grid(volume: Volume, reference: Volume, source: Path) -> Volume:
-    if not volume.same_grid(reference):
-        raise BadInput(
-            source,
-            f"its grid ({volume.describe_grid()}) differs from the AC's ({reference.describe_grid()})",
-            "Resample it to that grid (petgate import does so for masks)",
-        )
-    return volume
-
-
-def read_organs(scan: Scan, ac: Volume) -> NDArray[np.uint16]:
+def read_organs(scan: Scan, ac: Volume, ct: Volume | None = None) -> NDArray[np.uint16]:
+    """The row's mask as it was drawn; or else body and lungs from its CT, which `ct` spares reading again."""
     if scan.organs:
-        source, organs = scan.organs, on_grid(read_labels(scan.organs), ac, scan.organs).array
-    else:
-        assert scan.ct
-        source, organs = scan.ct, organs_from_ct(resample(read_ct(scan.ct), ac, outside=AIR_HU))
-    return require_organs(organs, source)
+        return require_organs(on_grid(read_labels(scan.organs), ac, scan.organs).array, scan.organs)
+    if scan.ct:
+        return require_organs(organs_from_ct(resample(ct or read_ct(scan.ct), ac, outside=AIR_HU)), scan.ct)
+    return outline(ac, None).astype(np.uint16)
+
+
+def read_regions(path: Path, ac: Volume) -> NDArray[np.uint16]:
+    """A map of FEPU's labels, which must be on the grid of `ac`."""
+    regions = on_grid(read_labels(path), ac, path).array
+    if (unknown := np.setdiff1d(regions, [0, *Label])).size:
+        names = ", ".join(f"{label.value} {label.word}" for label in Label)
+        raise BadInput(path, f"it holds the label {unknown[0]}", f"Use 0 for none, {names}")
+    return regions
 
 
 def require_organs(organs: NDArray[Any], source: Path) -> NDArray[np.uint16]:
@@ -130,15 +142,6 @@ def numbered_lesions(lesions: NDArray[Any], binary: bool, source: Path) -> NDArr
     if np.unique(lesions[lesions > 0]).size > MAX_LESIONS:
         raise BadInput(source, f"it holds over {MAX_LESIONS} lesions", "Remove the specks from the mask")
     return np.ascontiguousarray(lesions, np.uint16)
-
-
-def content_sha256(scans: Iterable[Scan], columns: Sequence[str]) -> str:
-    """A hash of these cells of these rows, with each file's bytes in place of its name."""
-
-    def content(value: object) -> object:
-        return hashing.of_path(value) if isinstance(value, Path) else value
-
-    return hashing.of_record([[content(getattr(scan, column)) for column in columns] for scan in scans])
 
 
 def _lesion_numbering(visits: Sequence[Scan]) -> tuple[set[Scan], bool]:

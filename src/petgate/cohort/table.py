@@ -18,13 +18,15 @@ _HEADER_WITHIN_LINES = 50
 class Row:
     line: int  # in the file, from 1
     cells: dict[str, str]  # by column name; empty cells are left out
+    others: dict[str, str]  # the cells of further columns, empty ones too, by their headings as typed
 
 
 def read_table(path: Path, columns: Collection[str], key: str) -> list[Row]:
     """The rows below the first line that names the column `key`. Every cell stays text."""
     text = _read_text(path)
     try:
-        separator, header_line, header = _find_header(text, columns, key, path)
+        separator, header_line, headings = _find_header(text, columns, key, path)
+        header = [_column_name(heading) for heading in headings]
         body = io.StringIO("\n".join(text.split("\n")[header_line:]))
         # Strict, or a quote left open would swallow the rows below it.
         reader = csv.reader(body, delimiter=separator, skipinitialspace=True, strict=True)
@@ -34,6 +36,13 @@ def read_table(path: Path, columns: Collection[str], key: str) -> list[Row]:
     repeated = sorted({name for name in header if name in columns and header.count(name) > 1})
     if repeated:
         raise BadInput(path, f"the column {repeated[0]} appears twice", "Delete or rename one")
+    others: dict[int, str] = {}
+    for place, heading in enumerate(map(_unguard, headings)):
+        if header[place] not in columns and (
+            heading or any("".join(r[place : place + 1]) for _, r in records)
+        ):
+            taken = not heading or heading in others.values()
+            others[place] = f"{heading} (column {place + 1})".strip() if taken else heading
     rows = []
     for line, record in records:
         if any(cell.strip() for cell in record[len(header) :]):
@@ -44,7 +53,12 @@ def read_table(path: Path, columns: Collection[str], key: str) -> list[Row]:
             )
         cells = {name: cell.strip() for name, cell in zip(header, record, strict=False) if cell.strip()}
         if cells and [_column_name(cell) for cell in record] != header:
-            rows.append(Row(line, {name: _unguard(cell) for name, cell in cells.items() if name in columns}))
+            known = {name: _unguard(cell) for name, cell in cells.items() if name in columns}
+            further = {
+                heading: _unguard("".join(record[place : place + 1]).strip())
+                for place, heading in others.items()
+            }
+            rows.append(Row(line, known, further))
     return rows
 
 
@@ -70,17 +84,17 @@ def _read_text(path: Path) -> str:
 
 def _find_header(text: str, columns: Collection[str], key: str, path: Path) -> tuple[str, int, list[str]]:
     candidates = [
-        (separator, number, [_column_name(cell) for cell in record])
+        (separator, number, [cell.strip() for cell in record])
         for number, line in enumerate(text.split("\n")[:_HEADER_WITHIN_LINES], 1)
         for separator in _SEPARATORS
         for record in csv.reader([line], delimiter=separator, skipinitialspace=True)
     ]
-    headers = [candidate for candidate in candidates if key in candidate[2]]
+    headers = [candidate for candidate in candidates if key in map(_column_name, candidate[2])]
     if not headers:
         raise BadInput(
             path, f"no line names a column '{key}'", f"Start the table with a header: {', '.join(columns)}"
         )
-    return max(headers, key=lambda header: len(set(header[2]) & set(columns)))
+    return max(headers, key=lambda header: len(set(map(_column_name, header[2])) & set(columns)))
 
 
 def _column_name(cell: str) -> str:

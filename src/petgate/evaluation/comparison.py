@@ -1,27 +1,26 @@
 """Models that were scored on one hold-out, side by side, with paired tests by patient."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import combinations
-from typing import Any, Generic
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from petgate.evaluation import statistics
-from petgate.evaluation.report import Picture, TextTable, figure
-from petgate.evaluation.verdict import Figure, V
+from petgate.evaluation.tables import PRETRAINED, TextTable, p_value, short
+from petgate.evaluation.task import Picture, Task, results_of, task_named
+from petgate.evaluation.verdict import Value, Verdict
 from petgate.settings import Record
-
-PRETRAINED = "pretrained on simulated patients, so it has had more training than this cohort alone gives"
-PairedErrors = Callable[[pd.DataFrame, pd.DataFrame], statistics.Pairs]  # of two `metrics` tables
 
 
 @dataclass(frozen=True, eq=False)
-class Entrant(Generic[V]):
+class Entrant:
     name: str
-    verdict: V
+    verdict: Verdict
     metrics: pd.DataFrame
     pretrained: bool
 
@@ -29,6 +28,10 @@ class Entrant(Generic[V]):
     def label(self) -> str:
         """The mark goes wherever the name does."""
         return self.name + " †" * self.pretrained
+
+    @cached_property
+    def results(self) -> Any:
+        return results_of(self.verdict)
 
 
 class PairedTest(Record):
@@ -38,11 +41,11 @@ class PairedTest(Record):
     against: str
     error: str
     patients: int
-    difference: Figure
-    low: Figure  # of the 95% interval
-    high: Figure
-    p: Figure
-    p_holm: Figure  # adjusted for the number of errors on which this pair is tested
+    difference: Value
+    low: Value  # of the 95% interval
+    high: Value
+    p: Value
+    p_holm: Value  # adjusted for the number of errors on which this pair is tested
 
     @property
     def significant(self) -> bool:
@@ -53,15 +56,34 @@ class PairedTest(Record):
         return short(self.difference, "+.1f") + "*" * self.significant
 
 
+#: For every pair of entrants, the later against the earlier in the order of their error; then by error.
+PairedTests = Mapping[tuple[Entrant, Entrant], Mapping[str, PairedTest]]
+
+
 @dataclass(frozen=True, eq=False)
 class Comparison:
     title: str
-    entrants: Sequence[Entrant[Any]]
-    #: For every pair of entrants, the later against the earlier in the order of their error; by error.
-    tests: Mapping[tuple[Entrant[Any], Entrant[Any]], Mapping[str, PairedTest]]
+    entrants: Sequence[Entrant]
+    tests: PairedTests
     terminal: Sequence[TextTable]
     page: Sequence[TextTable]
-    draw: Callable[[], Picture]
+
+    @classmethod
+    def of(cls, entrants: Sequence[Entrant]) -> "Comparison":
+        """They must be of one task and one hold-out. Pairs start with those against the best entrant."""
+        task = task_named(entrants[0].verdict.task)
+        ranked = sorted(entrants, key=lambda entrant: np.nan_to_num(entrant.results.error(), nan=math.inf))
+        tests = {(model, other): _tests(model, other, task) for other, model in combinations(ranked, 2)}
+        title, terminal, page = task.comparison(entrants, tests)
+        return cls(title, entrants, tests, terminal, page)
+
+    def draw(self) -> Picture:
+        from petgate.evaluation.figures import png, style
+
+        with style():
+            return Picture(
+                "comparison", png(task_named(self.entrants[0].verdict.task).comparison_figure(self.entrants))
+            )
 
     @property
     def simulated(self) -> bool:
@@ -73,28 +95,32 @@ class Comparison:
         return f"† {', '.join(names)}: {PRETRAINED}. This is no comparison at equal budgets." if names else ""
 
 
-def paired_tests(
-    entrants: Sequence[Entrant[V]], errors: PairedErrors, rank: Callable[[V], float]
-) -> dict[tuple[Entrant[V], Entrant[V]], dict[str, PairedTest]]:
-    """Every pair once, starting with those against the entrant of the lowest `rank`."""
-    ranked = sorted(entrants, key=lambda entrant: np.nan_to_num(rank(entrant.verdict), nan=math.inf))
-    return {(model, other): _tests(model, other, errors) for other, model in combinations(ranked, 2)}
+def where_worse(task: Task, challenger: pd.DataFrame, champion: pd.DataFrame) -> list[str]:
+    """From two `metrics` tables of one hold-out, each way in which the first is significantly worse."""
+    return statistics.significantly_larger(task.paired_errors(challenger, champion))
 
 
-def short(value: float, spec: str) -> str:
-    """In five characters, with fewer decimals if need be, so that a wild model leaves the columns whole."""
-    sign = "+" * spec.startswith("+")
-    texts = [figure(value, form).replace("e+", "e") for form in (spec, f"{sign}.1f", f"{sign}.0f", ".0e")]
-    return next((text for text in texts if len(text) <= 5), texts[-1])
+def pair_rows(tests: PairedTests, errors: Sequence[str]) -> list[list[str]]:
+    """For a `TextTable`: a row for each pair of entrants, with a cell for each of these errors."""
+    return [
+        [
+            f"{model.label} − {other.label}",
+            *(
+                f"{test.shown}\np {p_value(test.p_holm)}" if (test := found.get(name)) else "–"
+                for name in errors
+            ),
+        ]
+        for (model, other), found in tests.items()
+    ]
 
 
-def _tests(model: Entrant[V], other: Entrant[V], errors: PairedErrors) -> dict[str, PairedTest]:
-    pairs = {name: pair for name, pair in errors(model.metrics, other.metrics).items() if pair[0].size}
+def _tests(model: Entrant, other: Entrant, task: Task) -> dict[str, PairedTest]:
+    pairs = {
+        name: pair for name, pair in task.paired_errors(model.metrics, other.metrics).items() if pair[0].size
+    }
     # Adding the whole makes float32 rounding of the uptake count as no difference.
     p_values = np.array([statistics.paired_p(100 + theirs, 100 + own) for own, theirs in pairs.values()])
-    adjusted, tested = p_values.copy(), ~np.isnan(p_values)
-    adjusted[tested] = statistics.holm(p_values[tested])
-    tests = {}
+    adjusted, tests = statistics.holm(p_values), {}
     for (name, (own, theirs)), p, p_holm in zip(pairs.items(), p_values, adjusted, strict=True):
         low, high = statistics.interval(own - theirs)
         tests[name] = PairedTest(

@@ -1,55 +1,127 @@
-"""Showing figures to people: in a page, which is one file that loads nothing, and in a terminal."""
+"""An evaluation's files: its tables, its verdict, and a report that is one page and loads nothing."""
 
-import base64
+import json
 import math
-import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from os import PathLike
+from pathlib import Path
 
+import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from petgate.errors import BadInput
+from petgate.evaluation.gate import Rule, Scores, Tables
+from petgate.evaluation.tables import USERS_TEXT, figure, p_value, words, write_tables
+from petgate.evaluation.task import Gallery, Picture, Task, loosened, policy_in_words, results_of, task_named
+from petgate.evaluation.verdict import Check, Verdict
+from petgate.outputs import OutputKind, header_pattern, require_replaceable, starts_like, writing
 
-def figure(value: float, spec: str = ".2f") -> str:
-    if math.isnan(value):
-        return "–"
-    text = format(value, spec)
-    return text.lstrip("+-") if float(text.rstrip("%").replace(",", "")) == 0 else text.replace("inf", "∞")
-
-
-def p_value(p: float) -> str:
-    return "<0.001" if p < 0.001 else figure(p, ".3f")
-
-
-def words(name: str) -> str:
-    """`kidney_left` as a reader would say it."""
-    return re.sub(r"kidney_(left|right)", r"\1 kidney", name).replace("_", " ")
+VERDICT, REPORT, SUMMARY = "verdict.json", "report.html", "summary.json"
+#: For `starts_like`: every page of petgate's begins so.
+PAGE_START = (
+    rb"<!doctype html>.{0,80}content=\"default-src 'none'; img-src data:; style-src 'unsafe-inline'\">"
+)
 
 
-@dataclass(frozen=True)
-class TextTable:
-    """The first column holds names, and the others figures. A row of one cell is a heading."""
+@dataclass(frozen=True, eq=False)
+class Evaluation:
+    verdict: Verdict
+    tables: Tables  # each becomes a CSV of that name; `metrics` has a row for every scan
+    draw: Callable[[], Sequence[Picture]]  # slow the first time
+    named: bool = True  # whether it tells who the patients are
 
-    title: str
-    headers: Sequence[str]
-    rows: Sequence[Sequence[str]]
-    note: str = ""
+    def pictures(self) -> list[Picture]:
+        """Pictures of real scans are patient data even without a face: they go where names go."""
+        return [picture for picture in self.draw() if self.named or not picture.of_patients]
+
+    def report(self) -> str:
+        """The text of `report.html`."""
+        verdict, task, pictures = self.verdict, task_named(self.verdict.task), self.pictures()
+        rules = task.gate.rules
+        return render(
+            f"{task.name}.html",
+            verdict=verdict,
+            results=results_of(verdict),
+            loosened=loosened(verdict),
+            rules={
+                name: (rule.title, RuleTable.of(verdict, name, task.vois)) for name, rule in rules.items()
+            },
+            faults=faults(verdict, rules),
+            pictures={picture.name: picture for picture in pictures},
+            withheld=len(pictures) < len(self.draw()),
+            scans={
+                row["line"]: row for row in self.tables["metrics"].drop_duplicates("line").to_dict("records")
+            },
+            **task.page_context(task.scores(self.tables, verdict.rules)),
+        )
+
+    def write(self, folder: str | PathLike[str]) -> None:
+        """Write its files into a folder. They may replace an earlier evaluation's, but nothing else."""
+        verdict = self.verdict
+        summary: dict[str, object] = {
+            "verdict": verdict.verdict,
+            "data": "simulated" if verdict.simulated else "real",
+        }
+        summary |= {
+            name: round(v, 2) for name, v in results_of(verdict).headline().items() if math.isfinite(v)
+        }
+        with writing(Path(folder, VERDICT), _evaluation_kind(task_named(verdict.task))) as staged:
+            write_tables(self.tables, staged.parent)
+            staged.with_name(REPORT).write_text(self.report(), encoding="utf-8")
+            staged.with_name(SUMMARY).write_text(json.dumps(summary, indent=2) + "\n")
+            staged.write_text(verdict.model_dump_json(indent=2) + "\n", encoding="utf-8")
+
+    def anonymous(self) -> "Evaluation":
+        """Patients and visits by their rank, for the registry's copy. One hold-out gives one numbering."""
+        patients, visits = (sorted(set(self.tables["metrics"][column])) for column in ("patient", "visit"))
+        names = {name: f"patient {rank}" for rank, name in enumerate(patients, 1)}
+        numbers = {name: str(rank) for rank, name in enumerate(visits, 1)}
+        tables = {
+            name: table.assign(
+                **{c: table[c].map(names if c == "patient" else numbers) for c in USERS_TEXT if c in table}
+            )
+            for name, table in self.tables.items()
+        }
+        return replace(self, tables=tables, named=False)
+
+    def without_pictures(self) -> "Evaluation":
+        return replace(self, draw=tuple)
 
 
-@dataclass(frozen=True)
-class Picture:
-    """It names scans by their line in the cohort and never a patient, so one drawing suits every copy."""
+def require_evaluation_place(folder: Path, task: Task) -> None:
+    """Raise `BadInput` now, rather than after the scoring, if `Evaluation.write` would refuse this folder."""
+    if folder.exists() and not folder.is_dir():
+        raise BadInput(folder, "it is a file", "Name a folder")
+    names = VERDICT, REPORT, SUMMARY, *(f"{name}.csv" for name in task.table_columns)
+    require_replaceable(_evaluation_kind(task), *(folder / name for name in names))
 
-    name: str
-    png: bytes
-    lines: tuple[int, ...] = ()  # of the scans that it shows
-    of_patients: bool = False  # whether any of those is real
 
-    @property
-    def uri(self) -> str:
-        return "data:image/png;base64," + base64.b64encode(self.png).decode()
+def _evaluation_kind(task: Task) -> OutputKind:
+    starts = {f"{name}.csv": header_pattern(columns) for name, columns in task.table_columns.items()} | {
+        VERDICT: rb'{\s*"format": \d+,\s*"task": "%b",\s*"verdict":' % task.name.encode(),
+        REPORT: PAGE_START,
+        SUMMARY: rb'{\s*"verdict": "\w+",\s*"data": "(simulated|real)"',
+    }
+    return OutputKind(f"a file of an earlier {task.name} evaluation", partial(starts_like, patterns=starts))
+
+
+def draw_pictures(verdict: Verdict, scores: Scores, gallery: Gallery | None) -> list[Picture]:
+    """The task's figures, in the style that all share."""
+    from petgate.evaluation.figures import style
+
+    with style():
+        return list(task_named(verdict.task).pictures(verdict, scores, gallery))
+
+
+def read_metrics(folder: Path) -> pd.DataFrame:
+    return pd.read_csv(folder / "metrics.csv", converters={"patient": str, "visit": str})
 
 
 def render(template: str, **context: object) -> str:
+    """A page from `templates/`, in which the context's text stays text."""
     templates = Environment(
         loader=PackageLoader("petgate.evaluation"),
         autoescape=True,
@@ -57,5 +129,51 @@ def render(template: str, **context: object) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.filters |= {"figure": figure, "p_value": p_value, "words": words}
+    templates.filters |= {"figure": figure, "p_value": p_value, "words": words, "policy": policy_in_words}
     return templates.get_template(template).render(context)
+
+
+@dataclass(frozen=True)
+class Fault:
+    meaning: str
+    worst: Check
+    elsewhere: list[str]  # the other VOIs that fail the same check
+
+
+@dataclass(frozen=True)
+class RuleTable:
+    """A check made in several VOIs is a row across them, and any other a line of its own."""
+
+    checks: list[Check]
+    vois: list[str]
+    across: list[dict[str | None, Check]]
+    single: list[Check]
+
+    @classmethod
+    def of(cls, verdict: Verdict, rule: str, order: Iterable[str] = ()) -> "RuleTable":
+        checks = [check for check in verdict.checks if check.rule == rule]
+        groups = _by_name(checks)
+        across = [{check.voi: check for check in group} for group in groups if len(group) > 1]
+        vois = [voi for voi in order if any(voi in row for row in across)]
+        return cls(checks, vois, across, [group[0] for group in groups if len(group) == 1])
+
+    def count(self, outcome: str) -> int:
+        return sum(check.outcome == outcome for check in self.checks)
+
+
+def faults(verdict: Verdict, rules: Mapping[str, Rule]) -> list[Fault]:
+    """One for each kind of check that failed, with its worst case."""
+    found = []
+    for group in _by_name(check for check in verdict.checks if check.outcome == "fail"):
+        worst = max(group, key=lambda c: math.inf if math.isnan(c.value) else abs(c.value - c.limit))
+        known = rules[worst.rule].meanings
+        meaning = next((text for start, text in known.items() if worst.name.startswith(start)), "Not met")
+        found.append(Fault(meaning, worst, [words(str(c.voi)) for c in group if c is not worst]))
+    return found
+
+
+def _by_name(checks: Iterable[Check]) -> list[list[Check]]:
+    groups = defaultdict(list)
+    for check in checks:
+        groups[check.rule, check.name, check.voi is None].append(check)
+    return list(groups.values())

@@ -4,6 +4,7 @@ Nothing here skips a NaN: it spreads to the result, and no limit accepts it.
 """
 
 import math
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -37,21 +38,27 @@ def sd(values: Values) -> float:
 
 
 def interval(values: Values, confidence_percent: float = 95.0) -> tuple[float, float]:
-    """Student's interval of the mean."""
+    """Student's interval of the mean of each patient's value; NaN for fewer than two."""
     half = float(_half_width(sd(values), max(values.size, 2), confidence_percent))
     return mean(values) - half, mean(values) + half
 
 
-def paired_p(reference: Values, prediction: Values) -> float:
-    """Two-sided paired t-test; 1 where there is no difference beyond rounding."""
+def paired_p(reference: Values, prediction: Values, *, alternative: str = "two-sided") -> float:
+    """The paired t-test's p, over patients; 1 where there is no difference beyond rounding.
+
+    Args:
+        reference, prediction: A value for each patient.
+        alternative: As for SciPy; `greater` asks whether the prediction's are.
+    """
+    from scipy import stats  # slow to import
+
     difference = prediction - reference
-    spread = sd(difference)
-    if math.isnan(spread):
+    if math.isnan(sd(difference)):
         return math.nan
     if np.abs(difference).max() <= _ROUNDING * np.abs(reference).mean():
         return 1.0
-    t = abs(mean(difference)) * math.sqrt(difference.size) / spread if spread else math.inf
-    return float(2 * special.stdtr(difference.size - 1, -t))
+    with warnings.catch_warnings(action="ignore"):  # of a difference that is the same in every patient
+        return float(stats.ttest_rel(prediction, reference, alternative=alternative).pvalue)
 
 
 def patients_to_fit(values: Values, margin: float, confidence_percent: float) -> int | None:
@@ -70,19 +77,20 @@ def significantly_larger(errors: Pairs) -> list[str]:
     for name, (new, old) in errors.items():
         if new.size > 1:
             # Adding the whole makes float32 rounding of the uptake count as no difference.
-            half = paired_p(100 + old, 100 + new) / 2
-            p_values.append(half if new.mean() > old.mean() else 1 - half)
+            p_values.append(paired_p(100 + old, 100 + new, alternative="greater"))
             findings.append(f"{name} is {new.mean():.3g}% against {old.mean():.3g}%")
     adjusted = holm(np.array(p_values))
     return [f"{finding} (p = {p:.2g})" for finding, p in zip(findings, adjusted, strict=True) if p < 0.05]
 
 
 def holm(p_values: Values) -> Values:
-    """P-values adjusted for being many, by Holm's step-down method."""
-    order = np.argsort(p_values)
-    adjusted = np.empty_like(p_values)
-    adjusted[order] = np.maximum.accumulate(p_values[order] * np.arange(p_values.size, 0, -1))
-    return np.minimum(adjusted, 1.0)
+    """P-values adjusted for being many, by Holm's step-down method. A NaN stays, and does not count."""
+    from statsmodels.stats.multitest import multipletests  # slow to import
+
+    adjusted, tested = p_values.copy(), ~np.isnan(p_values)
+    if tested.any():
+        adjusted[tested] = multipletests(p_values[tested], method="holm")[1]
+    return adjusted
 
 
 def _half_width(spread: float, count: Any, confidence_percent: float) -> Any:

@@ -1,37 +1,24 @@
 """`verdict.json`: the gate's decision, and the evidence that it holds for. It names no patient."""
 
 import math
-from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, ConfigDict, Field, PlainSerializer
 
 import petgate
 from petgate.errors import BadInput
-from petgate.evaluation.fitness import Domain
-from petgate.settings import Record
-
-#: The one case of a selftest that must pass.
-REFERENCE = "the reference itself"
-V = TypeVar("V", bound="Verdict")
+from petgate.models.domain import Domain
+from petgate.settings import Record, if_known
 
 
 def _to_json(value: float) -> float | str | None:
-    return (
-        value
-        if math.isfinite(value)
-        else None
-        if math.isnan(value)
-        else "Infinity"
-        if value > 0
-        else "-Infinity"
-    )
+    return value if math.isfinite(value) else {math.inf: "Infinity", -math.inf: "-Infinity"}.get(value)
 
 
 #: Strict JSON has no NaN or infinity: they are stored as null and as "Infinity".
-Figure = Annotated[
+Value = Annotated[
     float,
     Field(allow_inf_nan=True),
     BeforeValidator(lambda value: math.nan if value is None else value),
@@ -41,15 +28,17 @@ Outcome = Literal["pass", "fail", "insufficient", "not_assessed"]
 
 
 class Check(Record):
+    """One figure held against one limit."""
+
     rule: str  # its section of the policy
     name: str
     voi: str | None = None
-    value: Figure
+    value: Value
     comparison: Literal["<", "<=", ">", ">="]
     limit: float
     unit: str = ""
     outcome: Outcome
-    interval: tuple[Figure, Figure] | None = None  # over patients; 95%, but for `equivalence` its own
+    interval: tuple[Value, Value] | None = None  # over patients; 95%, but for `equivalence` its own
     note: str = ""
 
     @property
@@ -79,7 +68,8 @@ class Hashes(Record):
 
     model: str  # the model's files, or the predictions
     holdout: str
-    policy: str
+    policy: str  # its limits
+    code: str | None = if_known()  # that read, predicted and scored
 
 
 @dataclass(frozen=True)
@@ -91,13 +81,13 @@ class Decision:
 
     @property
     def failed_rules(self) -> list[str]:
-        return failed_rules(self.checks)
+        return list(dict.fromkeys(check.rule for check in self.checks if check.outcome == "fail"))
 
 
 class Verdict(Record):
-    """What every task's verdict holds. Each task adds its own figures, which this class reads past."""
+    """Its further keys are the task's own figures, which `task.results_of` gives as a typed record."""
 
-    model_config = ConfigDict(extra="ignore")
+    model_config = ConfigDict(extra="allow")
 
     format: Literal[1] = 1
     task: str
@@ -122,22 +112,10 @@ class Verdict(Record):
             check for outcome in ("insufficient", "fail") for check in self.checks if check.outcome == outcome
         ]
 
-    def figures(self) -> dict[str, float]:
-        """By the same names for every model of the task, so that they line up. NaN where there is none."""
-        return {}
 
-    def headline(self) -> dict[str, float]:
-        """Few enough figures for `dvc metrics show` to fit a terminal."""
-        return {}
-
-
-def failed_rules(checks: Iterable[Check]) -> list[str]:
-    return list(dict.fromkeys(check.rule for check in checks if check.outcome == "fail"))
-
-
-def read_verdict(path: Path, kind: type[V]) -> V:
+def read_verdict(path: Path) -> Verdict:
     try:
-        return kind.model_validate_json(path.read_bytes())
+        return Verdict.model_validate_json(path.read_bytes())
     except ValueError as error:
         raise BadInput(
             path, "it is damaged, or from a newer petgate", "Upgrade, or evaluate again"

@@ -1,4 +1,4 @@
-"""What the numbers in organ and lesion masks mean."""
+"""What the numbers in organ, lesion and FEPU maps mean."""
 
 from collections.abc import Sequence
 from enum import IntEnum
@@ -8,6 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
+
+#: Voxels that touch at a face, an edge or a corner belong together.
+NEIGHBOURS = np.ones((3, 3, 3), bool)
 
 
 class Organ(IntEnum):
@@ -19,10 +22,6 @@ class Organ(IntEnum):
     KIDNEY_RIGHT = 6
     LIVER = 7
     BLADDER = 8
-
-
-#: Voxels that touch at a face, an edge or a corner belong together.
-NEIGHBOURS = np.ones((3, 3, 3), bool)
 
 
 def connected_parts(mask: NDArray[Any]) -> NDArray[np.int32]:
@@ -41,3 +40,26 @@ def is_binary(values: Sequence[int], parts: int, patients_values: Sequence[Seque
         return True
     single = all(len(others) <= 1 for others in patients_values)
     return single and (parts > 1 or len({*chain(*patients_values)} - {255}) == 1)
+
+
+class Label(IntEnum):
+    """An organ has the same number here as in an organ mask."""
+
+    OTHER = 1
+    BRAIN = 2
+    HEART = 4
+    KIDNEY_LEFT = 5
+    KIDNEY_RIGHT = 6
+    BLADDER = 8
+    BONE = 9
+
+    @property
+    def word(self) -> str:
+        return self.name.lower()
+
+
+#: What the classifier chooses among, in the order of every table of scores. Bone is read off the CT.
+CLASSES = (Label.OTHER, Label.BRAIN, Label.BLADDER, Label.HEART, Label.KIDNEY_LEFT, Label.KIDNEY_RIGHT)
+ORGANS = CLASSES[1:]
+#: Where disease must end up.
+SUSPECT = (Label.OTHER, Label.BONE)

@@ -3,6 +3,8 @@
 import io
 import math
 import zlib
+from collections.abc import Callable
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +15,8 @@ from nibabel.openers import ImageOpener
 from nibabel.spatialimages import HeaderDataError
 from nibabel.wrapstruct import WrapStructError
 from numpy.typing import NDArray
+from pydantic import BaseModel
 
-from petgate import atomic
 from petgate.errors import BadInput
 from petgate.imaging.volume import Provenance, Volume, require_within_limit
 
@@ -25,6 +27,22 @@ _FORM_TOLERANCE_MM = 0.05
 _UNREADABLE = (ImageFileError, HeaderDataError, WrapStructError, OSError, EOFError, ValueError, zlib.error)
 _CHUNK_BYTES = 1 << 22
 _DESCRIPTION_BYTES = 79
+#: `descrip` is too short for all of a provenance. The rest is JSON in a comment extension that starts so.
+_EXTENSION_START, _COMMENT = b'{"petgate":', 6
+
+
+class _Extension(BaseModel):
+    petgate: int = 1  # its format
+    corrected: bool | None = None
+    calibrated: bool | None = None
+    tracer: str | None = None
+    notes: tuple[str, ...] = ()
+    scanner: str | None = None
+    reconstruction: str | None = None
+    tof: bool | None = None
+    unknown: tuple[str, ...] = ()
+    written_by: str | None = None  # the command, where a user named the file
+    crc32: int | None = None  # of the voxels as that command wrote them
 
 
 def read_nifti(path: Path) -> Volume:
@@ -35,7 +53,7 @@ def read_nifti(path: Path) -> Volume:
             raise ImageFileError("another format")
         _require_one_volume(image, path)
         array = _voxels(image, path)
-        affine = _affine(image.header, path)
+        affine, provenance = _affine(image.header, path), _parse(image.header)
     except FileNotFoundError:
         raise BadInput(path, "no such file", "Check the path") from None
     except _UNREADABLE as error:
@@ -44,11 +62,17 @@ def read_nifti(path: Path) -> Volume:
             "it is damaged, cut short or not a NIfTI image",
             "Copy or export it again as .nii or .nii.gz",
         ) from error
-    return Volume.from_stored(array.reshape(array.shape[:3]), affine, _parse(image.header), path)
+    return Volume.from_stored(array.reshape(array.shape[:3]), affine, provenance, path)
 
 
-def write_nifti(volume: Volume, path: Path) -> None:
-    """Write in the axis order that the volume was read in, under a fresh header in its own data type."""
+def write_nifti(volume: Volume, path: Path, written_by: str | None = None) -> None:
+    """Encode a volume in the axis order that it was read in, under a fresh header in its own data type.
+
+    Args:
+        volume: Its provenance goes into the header.
+        path: A `.nii` or `.nii.gz` in a folder of `outputs.writing` or `outputs.scratch_folder`.
+        written_by: The command's name, by which `is_output_of` knows the file again.
+    """
     require_nifti_name(path)
     array, affine = volume.as_stored()
     image = nib.Nifti1Image(array, affine, dtype=array.dtype)
@@ -58,27 +82,46 @@ def write_nifti(volume: Volume, path: Path) -> None:
         image.set_qform(None)  # a quaternion cannot hold a sheared grid
     image.header.set_xyzt_units("mm")
     image.header["descrip"] = _describe(volume.provenance).encode("ascii")
-    with atomic.staged(path) as partial:
-        nib.save(image, partial)
+    in_descrip = asdict(_parse(image.header))
+    facts = {name: value for name, value in asdict(volume.provenance).items() if value != in_descrip[name]}
+    extension = _Extension(**facts, written_by=written_by, crc32=_crc32(volume) if written_by else None)
+    if extension != _Extension():
+        content = extension.model_dump_json(exclude_none=True).encode()
+        image.header.extensions.append(nib.nifti1.Nifti1Extension(_COMMENT, content))
+    path.parent.mkdir(parents=True, exist_ok=True)
+    nib.save(image, path)
 
 
 def read_provenance(path: Path) -> Provenance | None:
     """By the header alone; None for anything that is not a NIfTI file."""
     try:
-        header = nib.Nifti1Image.from_filename(path).header
+        return _parse(nib.Nifti1Image.from_filename(path).header)
     except _UNREADABLE:
         return None
-    return _parse(header)
 
 
-def require_result_place(path: Path, task: str) -> None:
-    """A task's result may replace an earlier one of that task, but no other image."""
+def is_output_of(command: str, path: Path, unsigned: Callable[[Provenance], bool]) -> bool:
+    """Whether a file is as that command wrote it. One whose voxels a user has edited is the user's.
+
+    Args:
+        command: As given to `write_nifti`.
+        path: Any file or folder.
+        unsigned: Decides for an image of petgate's whose header names no command.
+    """
+    try:
+        header = nib.Nifti1Image.from_filename(path).header
+        extension = _extension(header)
+        if extension.written_by is None:
+            return _words(header) is not None and unsigned(_parse(header))
+        return (extension.written_by, extension.crc32) == (command, _crc32(read_nifti(path)))
+    except (*_UNREADABLE, BadInput):
+        return False
+
+
+def beside(path: Path, suffix: str) -> Path:
+    """The file that goes with a NIfTI file, such as `pet.json` with `pet.nii.gz`."""
     require_nifti_name(path)
-    present = read_provenance(path)
-    if present and not any(note.startswith(f"{task}/") for note in present.notes):
-        raise BadInput(
-            path, f"it exists, and no {task} model made it", "Name another file, or delete this one"
-        )
+    return path.with_name(path.name[: path.name.lower().rindex(".nii")] + suffix)
 
 
 def require_nifti_name(path: Path) -> None:
@@ -134,6 +177,7 @@ def _describe(provenance: Provenance) -> str:
         {True: "AC", False: "NAC", None: ""}[provenance.corrected],
         {True: "DCAL", False: "noDCAL", None: ""}[provenance.calibrated],
         f"tracer={provenance.tracer}" if provenance.tracer else "",
+        f"unknown={','.join(provenance.unknown)}" if provenance.unknown else "",
     ]
     words = [word for word in words if word]
     while len(" ".join(words)) > _DESCRIPTION_BYTES:  # half a word would be read back as another word
@@ -141,16 +185,36 @@ def _describe(provenance: Provenance) -> str:
     return " ".join(words)
 
 
-def _parse(header: Any) -> Provenance:
+def _words(header: Any) -> list[str] | None:
     first, *words = header["descrip"].item().decode("ascii", "replace").split() or [""]
-    if first != "petgate":
+    return words if first == "petgate" else None
+
+
+def _parse(header: Any) -> Provenance:
+    if (words := _words(header)) is None:
         return Provenance()
-    tracers = [word for word in words if word.startswith("tracer=")]
-    known = {"simulated", "AC", "NAC", "DCAL", "noDCAL", *tracers}
+    extension = _extension(header)
+    tracers = [word.removeprefix("tracer=") for word in words if word.startswith("tracer=")]
+    notes = [
+        word for word in words if word not in ("simulated", "AC", "NAC", "DCAL", "noDCAL") and "=" not in word
+    ]
     return Provenance(
         simulated="simulated" in words,
-        corrected=True if "AC" in words else False if "NAC" in words else None,
-        calibrated=True if "DCAL" in words else False if "noDCAL" in words else None,
-        tracer=tracers[0].removeprefix("tracer=") if tracers else None,
-        notes=tuple(word for word in words if word not in known),
+        corrected=True if "AC" in words else False if "NAC" in words else extension.corrected,
+        calibrated=True if "DCAL" in words else False if "noDCAL" in words else extension.calibrated,
+        tracer=tracers[0] if tracers else extension.tracer,
+        notes=tuple(dict.fromkeys((*notes, *extension.notes))),
+        scanner=extension.scanner,
+        reconstruction=extension.reconstruction,
+        tof=extension.tof,
+        unknown=extension.unknown,
     )
+
+
+def _extension(header: Any) -> _Extension:
+    ours = [one.content for one in header.extensions if one.content.startswith(_EXTENSION_START)]
+    return _Extension.model_validate_json(ours[0]) if ours else _Extension()
+
+
+def _crc32(volume: Volume) -> int:
+    return zlib.crc32(np.ascontiguousarray(volume.array).data)

@@ -5,13 +5,24 @@ from pathlib import Path
 import numpy as np
 
 from petgate.errors import BadInput
+from petgate.imaging.dicom.folder import (
+    choose_pet,
+    pet_volume,
+    plan_pet,
+    read_ct_folder,
+    redact_paths,
+    series_in,
+)
+from petgate.imaging.dicom.suv import Supplied, known_quantity, sex_of
 from petgate.imaging.nifti import read_nifti
-from petgate.imaging.units import Units
+from petgate.imaging.units import Units, sul_per_suv
 from petgate.imaging.volume import Volume
 
 #: Reconstructed labels are whole numbers to this tolerance; anything further off was interpolated.
 _LABEL_TOLERANCE = 0.01
 MAX_LABEL = 65_535
+#: Urine can reach several hundred. Bq/mL taken for SUV is in the tens of thousands.
+MAX_PLAUSIBLE_SUV = 2_000.0
 
 
 def read_pet(path: Path, corrected: bool | None = None) -> Volume:
@@ -20,9 +31,7 @@ def read_pet(path: Path, corrected: bool | None = None) -> Volume:
     `corrected` only chooses among a folder's several PET series; what was read is in the provenance.
     """
     if path.is_dir():
-        from petgate.imaging.dicom.images import read_pet_folder
-
-        return read_pet_folder(path, corrected)
+        return read_patient_pet(path, corrected, Supplied())[0]
     volume = read_nifti(path)
     for units in Units:
         if set(units.notes) & set(volume.provenance.notes):
@@ -30,11 +39,22 @@ def read_pet(path: Path, corrected: bool | None = None) -> Volume:
     return volume.with_array(volume.array.astype(np.float32, copy=False))
 
 
+def read_patient_pet(path: Path, corrected: bool | None, supplied: Supplied) -> tuple[Volume, float | None]:
+    """As `read_pet`, with the factor from SUVbw to SUL if weight, height and sex are known."""
+    if not path.is_dir():
+        return read_pet(path), sul_per_suv(supplied.sex, supplied.weight_kg, supplied.height_cm)
+    series = choose_pet(series_in(path), corrected)
+    with redact_paths(path, [series]):
+        known = [known_quantity(series, supplied, field) for field in ("weight_kg", "height_cm")]
+        weight_kg, height_cm = (quantity.value if quantity else None for quantity in known)
+        return pet_volume(*plan_pet(series, supplied=supplied)), sul_per_suv(
+            sex_of(series, supplied), weight_kg, height_cm
+        )
+
+
 def read_ct(path: Path) -> Volume:
     """A CT image in Hounsfield units."""
     if path.is_dir():
-        from petgate.imaging.dicom.images import read_ct_folder
-
         return read_ct_folder(path)
     return read_nifti(path)
 
@@ -57,3 +77,28 @@ def as_labels(volume: Volume, path: Path) -> Volume:
     if labels.min() < 0 or labels.max() > MAX_LABEL:
         raise BadInput(path, f"it holds labels outside 0 to {MAX_LABEL}", "Renumber them, with 0 for none")
     return volume.with_array(labels.astype(np.uint16))
+
+
+def require_suv(pet: Volume, source: Path) -> Volume:
+    low, high = float(pet.array.min()), float(pet.array.max())
+    if not np.isfinite([low, high]).all():
+        count = int((~np.isfinite(pet.array)).sum())
+        raise BadInput(source, f"{count} of its voxels are not finite (NaN or infinite)", "Export it again")
+    # Filtered back-projection leaves small negative values; air in a CT leaves large ones.
+    if high <= 0 or high > MAX_PLAUSIBLE_SUV or low < -0.25 * high:
+        raise BadInput(
+            source,
+            f"its values run from {low:.4g} to {high:.4g}, which is implausible for PET in SUV",
+            "Give a PET image in SUVbw (petgate convert makes one from DICOM)",
+        )
+    return pet
+
+
+def on_grid(volume: Volume, reference: Volume, source: Path) -> Volume:
+    if not volume.same_grid(reference):
+        raise BadInput(
+            source,
+            f"its grid ({volume.describe_grid()}) differs from the AC's ({reference.describe_grid()})",
+            "Resample it to that grid (petgate import does so for masks)",
+        )
+    return volume

@@ -1,8 +1,10 @@
-"""An image that travels with its geometry and what is known of its origin."""
+"""An image that travels with its geometry, and with what is known of its origin."""
 
 import math
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from enum import StrEnum
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -11,6 +13,7 @@ import numpy as np
 from nibabel import orientations
 from nibabel.affines import apply_affine
 from numpy.typing import NDArray
+from scipy import ndimage
 
 from petgate.errors import BadInput
 
@@ -24,6 +27,16 @@ VOXEL_RANGE_MM = (0.05, 50.0)
 RAS = ("R", "A", "S")
 
 
+class Mark(StrEnum):
+    """A warning that a model's output carries, and that passes on to whatever is made from it."""
+
+    UNPROMOTED = "unpromoted"  # the model is not the champion
+    UNVALIDATED = "unvalidated"  # the scan is unlike the model's evidence
+    FAILED = "failed"  # the model is the champion, but its latest verdict is not a pass
+    LOOSENED = "loosened"  # the model was judged under a looser policy than the default
+    NO_CT = "noCT"  # labelled from the PET alone
+
+
 @dataclass(frozen=True)
 class Provenance:
     """What an image's own header says about it. None means that it does not say."""
@@ -32,11 +45,26 @@ class Provenance:
     corrected: bool | None = None  # for attenuation
     calibrated: bool | None = None  # against a dose calibrator
     tracer: str | None = None  # as `tracer_name` spells it
-    notes: tuple[str, ...] = ()  # single words, such as the model that made the image
+    notes: tuple[str, ...] = ()  # single words: the versions that made it, latest first; marks; units
+    scanner: str | None = None  # maker and model
+    reconstruction: str | None = None  # method, iterations and filter
+    tof: bool | None = None  # whether time of flight was used
+    unknown: tuple[str, ...] = ()  # facts that could not be compared with a model's evidence
 
     @property
-    def made_by_model(self) -> bool:
-        return any(re.fullmatch(r"\w+/\d+", note) for note in self.notes)
+    def made_by(self) -> list[str]:
+        """The models behind the image, as TASK/VERSION, latest first. Empty for a scanner's own."""
+        return [note for note in self.notes if re.fullmatch(r"\w+/\d+", note)]
+
+    @property
+    def marks(self) -> list[Mark]:
+        return [mark for mark in Mark if mark in self.notes]
+
+    def after(self, model: str, marks: Iterable[Mark], unknown: Iterable[str]) -> "Provenance":
+        """Of what `model` (TASK/VERSION) makes of this image. No mark of this image is lost."""
+        every = {*marks, *self.marks}
+        notes = (model, *(mark.value for mark in Mark if mark in every), *self.made_by)
+        return replace(self, notes=notes, unknown=tuple(dict.fromkeys((*self.unknown, *unknown))))
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,7 +91,7 @@ class Volume:
         if not plausible or abs(np.linalg.det(affine[:3, :3] / spacing_mm)) < 0.5:
             raise BadInput(
                 source,
-                f"its geometry is implausible (voxels of {_times(spacing_mm)} mm, or collapsed axes)",
+                f"its geometry is implausible (voxels of {times(spacing_mm)} mm, or collapsed axes)",
                 "Export it again with its position and voxel size in millimetres",
             )
         layout = orientations.io_orientation(affine)
@@ -106,7 +134,7 @@ class Volume:
 
     def describe_grid(self) -> str:
         origin = ", ".join(f"{value:.1f}" for value in self.affine[:3, 3])
-        return f"{_times(self.array.shape)} voxels of {_times(self.spacing_mm)} mm from ({origin})"
+        return f"{times(self.array.shape)} voxels of {times(self.spacing_mm)} mm from ({origin})"
 
 
 def require_within_limit(shape: tuple[int, ...], source: Path) -> None:
@@ -114,7 +142,7 @@ def require_within_limit(shape: tuple[int, ...], source: Path) -> None:
     if math.prod(int(size) for size in shape) > MAX_VOXELS:
         raise BadInput(
             source,
-            f"it claims {_times(shape)} voxels, above the limit of {MAX_VOXELS:,}",
+            f"it claims {times(shape)} voxels, above the limit of {MAX_VOXELS:,}",
             "Crop it, or export it again if the header is damaged",
         )
 
@@ -127,5 +155,28 @@ def tracer_name(text: str) -> str | None:
     return None if name in ("", "NA", "NONE", "UNKNOWN", "OTHER") else name
 
 
-def _times(values: Any) -> str:
+def times(values: Any) -> str:
+    """Sizes as a reader writes them, such as 4×4×3.27."""
     return "×".join(f"{value:g}" for value in values)
+
+
+def resample(volume: Volume, onto: Volume, outside: float = 0.0) -> Volume:
+    """Interpolate linearly, averaging first where the target's voxels are the larger."""
+    array = volume.array.astype(np.float32)
+    if not volume.same_grid(onto):
+        to_source = np.linalg.inv(volume.affine) @ onto.affine
+        widths = np.maximum(np.rint(np.linalg.norm(to_source[:3, :3], axis=1)).astype(int), 1)
+        array = ndimage.uniform_filter(array, list(widths), mode="nearest")
+        covered = ndimage.affine_transform(
+            np.ones(array.shape, np.uint8),
+            to_source,
+            output_shape=onto.array.shape,
+            order=0,
+            mode="grid-constant",
+        )
+        to_source[:3, 3] += np.where(widths % 2, 0.0, 0.5)  # a box of even width is half a voxel off centre
+        array = ndimage.affine_transform(
+            array, to_source, output_shape=onto.array.shape, order=1, mode="nearest"
+        )
+        array[covered == 0] = outside
+    return replace(onto, array=array, provenance=volume.provenance)

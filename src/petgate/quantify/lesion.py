@@ -39,10 +39,7 @@ class Lesion:
         """SNR and CNR are not finite for a lesion with no SD; nor is CNR without a margin."""
         region = image[self.box].astype(np.float64)
         inside, around = region[self.mask], region[self.margin]
-        sphere = peak_kernel(self.spacing_mm)
-        # Where the sphere leaves the field of view, the mean is of the part that was seen.
-        seen = ndimage.correlate(np.ones_like(region), sphere, mode="constant")
-        peak = (ndimage.correlate(region, sphere, mode="constant") / seen)[self.mask].max()
+        peak = sphere_means(region, self.spacing_mm)[self.mask].max()
         with np.errstate(divide="ignore", invalid="ignore"):
             sd = inside.std(ddof=1) if inside.size > 1 else np.nan
             background = around.mean() if around.size else np.nan
@@ -65,6 +62,13 @@ def find_lesions(lesions: NDArray[Any], organs: NDArray[Any], spacing_mm: Spacin
             margin = ndimage.binary_dilation(mask, neighbourhood) & (lesions[box] == 0) & (organs[box] > 0)
             found[number] = Lesion(box, mask, margin, spacing_mm)
     return found
+
+
+def sphere_means(image: NDArray[Any], spacing_mm: Spacing) -> NDArray[np.float64]:
+    """About each voxel of an (x, y, z) image, the mean of a 1 mL sphere, or of its part within the image."""
+    sphere = peak_kernel(spacing_mm)
+    seen = ndimage.correlate(np.ones(image.shape), sphere, mode="constant")
+    return ndimage.correlate(image, sphere, np.float64, mode="constant") / seen
 
 
 @lru_cache(maxsize=16)

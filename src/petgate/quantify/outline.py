@@ -1,5 +1,7 @@
-"""Where the patient is, from a PET image alone."""
+"""Where the patient is, and what kind of image this is, from a PET image alone."""
 
+import math
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,6 +15,13 @@ _TISSUE_SHARE = 0.5
 _MARGIN_MM = 16.0
 
 Spacing = tuple[float, float, float]
+
+_RIM_MM = (5.0, 25.0)
+_DEEP_MM = 50.0
+_SLICES = 40
+
+_MIDLINE_MM, _HEAD_DEPTH_MM, _HEAD_LENGTH_MM, _BACK_TO_EARS_MM = 40.0, 100.0, 260.0, 60.0
+_LUNG_APEX_SHARE = 0.2
 
 
 def tissue_mask(pet: NDArray[Any], spacing_mm: Spacing) -> NDArray[np.bool_]:
@@ -40,3 +49,65 @@ def body_box(pet: NDArray[Any], spacing_mm: Spacing) -> tuple[slice, slice, slic
         margin = round(_MARGIN_MM / spacing_mm[axis])
         spans.append(slice(max(filled[0] - margin, 0), filled[-1] + margin + 1) if filled else slice(None))
     return spans[0], spans[1], slice(None)
+
+
+@dataclass(frozen=True)
+class Appearance:
+    tissue_suv: float  # the body's median; it follows the calibration
+    depth_ratio: float  # deep tissue over tissue under the skin; attenuation lowers it, whatever the scale
+    variation: float  # the body's interquartile range over its median; 0 in a uniform phantom
+
+
+def appearance(pet: NDArray[Any], spacing_mm: Spacing) -> Appearance:
+    """Each figure is NaN where the image holds no body to take it from."""
+    step = math.ceil(pet.shape[2] / _SLICES)
+    slices = pet[:, :, ::step]
+    tissue = tissue_mask(slices, (*spacing_mm[:2], math.inf))
+    depths = [
+        ndimage.distance_transform_edt(np.pad(ndimage.binary_fill_holes(plane), 1), spacing_mm[:2])[
+            1:-1, 1:-1
+        ]
+        for plane in np.moveaxis(tissue, 2, 0)
+    ]
+    depth_mm = np.stack(depths, axis=2)
+
+    def median(where: NDArray[np.bool_]) -> float:
+        return float(np.median(slices[where])) if where.any() else math.nan
+
+    rim = median((depth_mm > _RIM_MM[0]) & (depth_mm <= _RIM_MM[1]))
+    body_suv = median(depth_mm > 0)
+    quartiles = np.percentile(slices[depth_mm > 0], (25, 75)) if body_suv > 0 else (math.nan, math.nan)
+    depth_ratio = median(depth_mm > _DEEP_MM) / rim if rim > 0 else math.nan
+    return Appearance(body_suv, depth_ratio, float(np.ptp(quartiles) / (body_suv or 1)))
+
+
+def face_mask(pet: NDArray[Any], spacing_mm: Spacing, lungs: NDArray[np.bool_] | None) -> NDArray[np.bool_]:
+    """All that may be the face, for pictures to leave out. It errs towards too much.
+
+    That is everything in front of the ears, from the top of the lungs up. Where no lungs are known, it
+    reaches a head's length below the top of the patient, even if the scan starts below the head.
+
+    Args:
+        pet: (x, y, z), with axes to the patient's right, front and head; corrected or not, on any scale.
+        spacing_mm: Along those axes.
+        lungs: On the same grid, if known.
+    """
+    tissue, mask = tissue_mask(pet, spacing_mm), np.zeros(pet.shape, bool)
+    if not tissue.any():
+        return mask
+    # In the midline, so that raised arms do not count.
+    x_mm = np.arange(len(pet)) * spacing_mm[0]
+    middle_mm = np.average(x_mm, weights=tissue.sum(axis=(1, 2)))
+    side_view = tissue[np.abs(x_mm - middle_mm) <= max(_MIDLINE_MM, spacing_mm[0])].any(axis=0)
+    depths_mm = side_view.sum(axis=0) * spacing_mm[1]
+    if lungs is not None and lungs.any():
+        areas = lungs.sum(axis=(0, 1))  # a CT's lungs may include the airway up to the nose
+        lowest = np.flatnonzero(areas >= _LUNG_APEX_SHARE * areas.max())[-1]
+    else:
+        top = np.flatnonzero(depths_mm >= min(_HEAD_DEPTH_MM, depths_mm.max()))[-1]  # hands are thinner
+        lowest = max(top - round(_HEAD_LENGTH_MM / spacing_mm[2]), 0)
+    # From the back of the neck, or of the head, to the ears.
+    backs = side_view.argmax(axis=0)[lowest:][side_view[:, lowest:].any(axis=0)]
+    ears = int(np.median(backs) + _BACK_TO_EARS_MM / spacing_mm[1]) if backs.size else 0
+    mask[:, ears:, lowest:] = True
+    return mask

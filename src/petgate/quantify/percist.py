@@ -62,6 +62,11 @@ def liver_sphere(liver: NDArray[np.bool_], spacing_mm: Spacing) -> Voxels | None
     return tuple(axis + span.start for axis, span in zip(voxels, boxes[0], strict=True))
 
 
+def liver_threshold(mean: float, sd: float) -> float:
+    """The uptake that a lesion must reach, from the liver sphere's mean and SD, in their unit."""
+    return 1.5 * mean + 2 * sd
+
+
 def measure_burden(
     suv: NDArray[Any], sul_per_suv: float, sphere: Voxels, lesions: Mapping[int, Lesion], voxel_ml: float
 ) -> Burden:
@@ -78,7 +83,7 @@ def measure_burden(
 
 def response(baseline: Burden, later: Burden, lesions_matched: bool = True) -> Response:
     """Where lesions carry no common numbers, a new one shows only as a rise in their count."""
-    if baseline.hottest < 1.5 * baseline.liver_mean + 2 * baseline.liver_sd:
+    if baseline.hottest < liver_threshold(baseline.liver_mean, baseline.liver_sd):
         return Response.NOT_ASSESSABLE
     rise = later.hottest - baseline.hottest
     marked = abs(rise) >= max(_CHANGE_SHARE * baseline.hottest, _CHANGE_SUL) - 1e-9
@@ -91,12 +96,12 @@ def response(baseline: Burden, later: Burden, lesions_matched: bool = True) -> R
     return Response.PARTIAL if marked else Response.STABLE
 
 
-Pair = tuple[float | None, float | None]
+_Two = tuple[float | None, float | None]
 
 
-def why_not_comparable(liver_sul: Pair, uptake_min: Pair, dose_mbq: Pair) -> list[str]:
+def why_not_comparable(liver_sul: _Two, uptake_min: _Two, dose_mbq: _Two) -> list[str]:
     """Each is (baseline, later). What is unknown is not held against the scans."""
-    tests: list[tuple[str, Pair, Callable[[float, float], bool]]] = [
+    tests: list[tuple[str, _Two, Callable[[float, float], bool]]] = [
         ("liver SUL", liver_sul, lambda a, b: abs(b - a) <= min(0.2 * a, 0.3)),
         ("uptake time (min)", uptake_min, lambda a, b: abs(b - a) <= 15 and min(a, b) >= 50),
         ("dose (MBq)", dose_mbq, lambda a, b: abs(b - a) <= 0.2 * a),

@@ -1,23 +1,41 @@
 """The append-only record of evaluations, promotions, rollbacks and refusals.
 
-`ledger.py` keeps its lines, and `amending.py` adds to them.
+Its lines are the params of one MLflow run. MLflow refuses a second value for a key, so of two writers who
+have read the same lines, only one can add the next. That is its only compare-and-swap, and there is no lock:
+a change is decided on the history as read, and is decided again unless it becomes the very next entry.
+
+Moving the champion takes three steps: an `intended` entry, the alias, a `done` entry. Others who find an
+intention wait for its alias, and in the end close it as `interrupted`. A mover that was only stalled then
+cannot write `done`: it puts the alias back, and starts again.
 """
 
 import getpass
-from dataclasses import dataclass
+import random
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
+from uuid import uuid4
 
+from mlflow.entities import ViewType
 from pydantic import Field
 
-from petgate.errors import BadInput
-from petgate.registry.ledger import experiment_name, read_lines
-from petgate.registry.store import Store
+from petgate.errors import BadInput, Refused
+from petgate.registry.store import Declined, Store, Unavailable
 from petgate.settings import Record
 
 ALIAS = "champion"
 #: With these an entry fits MLflow's 6,000 characters a param.
 MAX_REASON, MAX_DETAIL = 500, 2_000
+
+T = TypeVar("T")
+#: A move is one request. This is timed by the one who waits, so the hosts' clocks need not agree.
+PATIENCE_S = 5.0
+#: A round is lost only to someone who succeeded.
+_ROUNDS = 50
+_LONGEST_PAUSE_S = 2.0
 
 
 def _user() -> str:
@@ -27,7 +45,7 @@ def _user() -> str:
         return "unknown"
 
 
-class Entry(Record):
+class HistoryEntry(Record):
     format: Literal[1] = 1
     time: datetime = Field(default_factory=lambda: datetime.now(UTC))
     user: str = Field(default_factory=_user)
@@ -48,9 +66,11 @@ class Entry(Record):
     def model(self) -> str:
         return "no model" if self.version is None else f"{self.task}/{self.version} ({self.recipe})"
 
-    def then(self, **changes: Any) -> "Entry":
+    def then(self, **changes: Any) -> "HistoryEntry":
         """A new entry, as of now, about the same version and evidence."""
-        return Entry(**self.model_dump(exclude={"format", "time", "user", "reason", "detail"}) | changes)
+        return HistoryEntry(
+            **self.model_dump(exclude={"format", "time", "user", "reason", "detail"}) | changes
+        )
 
 
 @dataclass(frozen=True)
@@ -58,11 +78,12 @@ class History:
     """The record and the alias at one moment."""
 
     task: str
-    entries: tuple[Entry, ...]
+    entries: tuple[HistoryEntry, ...]
     alias: int | None
+    purged: bool = False  # it had entries, and they are gone
 
     @property
-    def unsettled(self) -> Entry | None:
+    def unsettled(self) -> HistoryEntry | None:
         """How the last move stands if its process has not said, or was killed first. The alias tells."""
         if not self.entries or self.entries[-1].state != "intended":
             return None
@@ -70,13 +91,13 @@ class History:
         return last.model_copy(update={"state": "done" if last.version == self.alias else "interrupted"})
 
     @property
-    def events(self) -> list[Entry]:
+    def events(self) -> list[HistoryEntry]:
         return [entry for entry in (*self.entries, self.unsettled) if entry and entry.state != "intended"]
 
     @property
-    def champions(self) -> list[Entry]:
+    def champions(self) -> list[HistoryEntry]:
         """The promotions that have not been undone, oldest first."""
-        stack: list[Entry] = []
+        stack: list[HistoryEntry] = []
         for event in self.events:
             if event.state == "done" and event.action == "promote":
                 stack = stack[:-1] if stack and stack[-1].version == event.version else stack
@@ -87,16 +108,17 @@ class History:
         return stack
 
     @property
-    def champion(self) -> Entry | None:
+    def champion(self) -> HistoryEntry | None:
         return next(reversed(self.champions), None)
 
     @property
     def alias_agrees(self) -> bool:
         return self.alias == (self.champion.version if self.champion else None)
 
-    def evaluations(self, version: int | None) -> list[Entry]:
-        """Newest first."""
-        return [e for e in reversed(self.entries) if e.action == "evaluate" and e.version == version]
+    def evaluations(self, version: int | None, files_sha256: str | None) -> list[HistoryEntry]:
+        """Of the version with that number and those files, newest first."""
+        wanted = "evaluate", version, files_sha256
+        return [e for e in reversed(self.entries) if (e.action, e.version, e.files_sha256) == wanted]
 
     def versions_tried(self, holdout_sha256: str | None) -> int:
         return len(
@@ -104,19 +126,158 @@ class History:
         )
 
 
-def read_history(store: Store, task: str) -> History:
-    """It waits for nobody. The alias is read between two equal readings of the record, so they match."""
+def read_history(store: Store, task: str, even_if_purged: bool = False) -> History:
+    """It waits for nobody. The alias is read between two equal readings of the record, so they match.
+
+    Raises:
+        Refused: If the history has been purged: it would seem that no model had been tried or refused.
+    """
     before, lines = None, read_lines(store, task)
     while lines != before:
         models = store.client.search_registered_models(f"name = '{task}'")
         alias = store.client.get_registered_model(task).aliases.get(ALIAS) if models else None
+        purged = not lines and _is_purged(store, task)
         before, lines = lines, read_lines(store, task)
+    if purged and not even_if_purged:
+        raise Refused(
+            f"the history of {task} has been purged from MLflow (the experiment {experiment_name(task)}), "
+            "so no verdict or promotion can be verified. Restore the store from a backup. Or start a new "
+            f'history, with no champion and no verdicts: petgate rollback {task} --withdraw --reason "..."'
+        )
     try:
-        entries = tuple(map(Entry.model_validate_json, lines))
+        entries = tuple(map(HistoryEntry.model_validate_json, lines))
     except ValueError as error:
         raise BadInput(
             experiment_name(task),
             "it is damaged in MLflow, or from a newer petgate",
             "Upgrade, or restore the store",
         ) from error
-    return History(task, entries, None if alias is None else int(alias))
+    return History(task, entries, None if alias is None else int(alias), purged)
+
+
+def amend(store: Store, task: str, change: Callable[[History], T], even_if_purged: bool = False) -> T:
+    """Call `change`, which may `append` or `move_champion`, until nobody else gets in before it."""
+    for lost in range(1, _ROUNDS + 1):
+        history, started = _settled(store, task, even_if_purged), time.monotonic()
+        try:
+            return change(history)
+        except Overtaken:
+            time.sleep(random.random() * min(lost * (time.monotonic() - started), _LONGEST_PAUSE_S))
+    raise Refused(f"others keep changing the history of {task}. Try again.")
+
+
+def append(store: Store, history: History, entry: HistoryEntry) -> History:
+    add_line(store, history.task, len(history.entries), entry.model_dump_json())
+    return replace(history, entries=(*history.entries, entry))
+
+
+def move_champion(store: Store, history: History, entry: HistoryEntry) -> None:
+    """Point the alias at the entry's version, on the record."""
+    try:
+        history = append(store, history, entry.model_copy(update={"state": "intended"}))
+        if history.alias != entry.version:
+            _point_alias(store, history.task, entry.version)
+        with suppress(Overtaken):
+            append(store, history, entry)
+        # An alias is written blindly, perhaps late and over a later move. So every write is checked.
+        while not (now := _settled(store, history.task)).alias_agrees:
+            _point_alias(store, now.task, now.champion.version if now.champion else None)
+    except Unavailable as failure:
+        raise failure.adding("First see in `petgate history` whether the champion has moved") from None
+    if now.entries[len(history.entries)].state != "done":
+        raise Overtaken
+
+
+def _settled(store: Store, task: str, even_if_purged: bool = False) -> History:
+    """The history with no move under way."""
+    deadlines: dict[int, float] = {}  # for each intention that is met
+    while outcome := (history := read_history(store, task, even_if_purged)).unsettled:
+        deadline = deadlines.setdefault(len(history.entries), time.monotonic() + PATIENCE_S)
+        if outcome.state == "done" or time.monotonic() > deadline:
+            with suppress(Overtaken):
+                append(store, history, outcome)
+        else:
+            time.sleep(0.2)
+    return history
+
+
+def _point_alias(store: Store, task: str, version: int | None) -> None:
+    if version is None:
+        store.client.delete_registered_model_alias(task, ALIAS)
+    else:
+        store.client.set_registered_model_alias(task, ALIAS, str(version))
+
+
+class Overtaken(Exception):
+    """Someone else has added a line since they were read."""
+
+
+def read_lines(store: Store, task: str) -> list[str]:
+    """A missing line comes back empty."""
+    _, run = _find(store, task)
+    params = run.data.params if run else {}
+    return [params.get(_key(number), "") for number in range(len(params))]
+
+
+def add_line(store: Store, task: str, number: int, line: str) -> None:
+    """`number` counts from 0. Adding the same line twice does no harm."""
+    run_id = (_find(store, task)[1] or _create(store, task)).info.run_id
+    store.wake(run_id)
+    try:
+        # MLFLOW_ENABLE_ASYNC_LOGGING would have every writer believe that it had won.
+        store.client.log_param(run_id, _key(number), line, synchronous=True)
+    except Declined:
+        if len(read_lines(store, task)) > number:
+            raise Overtaken from None
+        raise
+
+
+def experiment_name(task: str) -> str:
+    return f"{task}-history"
+
+
+def _find(store: Store, task: str) -> tuple[Any, Any]:
+    experiment = store.client.get_experiment_by_name(experiment_name(task))
+    if experiment is None:
+        return None, None
+    runs = store.client.search_runs(
+        [experiment.experiment_id], run_view_type=ViewType.ALL, max_results=1, order_by=["start_time ASC"]
+    )
+    return experiment, runs[0] if runs else None
+
+
+def _is_purged(store: Store, task: str) -> bool:
+    """Its experiment never exists without its run, and a model's run shows only recorded verdicts."""
+    experiment, run = _find(store, task)
+    if experiment:
+        return run is None
+    models = store.client.get_experiment_by_name(task)
+    return bool(
+        models and store.client.search_runs([models.experiment_id], "tags.verdict != ''", ViewType.ALL, 1)
+    )
+
+
+def _create(store: Store, task: str) -> Any:
+    """Runs have no unique names, but experiments do: one is made whole, and then claims the name."""
+    client, name = store.client, experiment_name(task)
+    present, run = _find(store, task)
+    if run:
+        return run
+    if present:  # it has lost its run to `mlflow gc`
+        with suppress(Declined):
+            client.restore_experiment(present.experiment_id)
+        client.rename_experiment(present.experiment_id, f"{name}-empty-{present.experiment_id}")
+    draft = store.new_experiment(f"{name}-draft-{uuid4().hex}", folder=name)
+    note = {"mlflow.note.content": "Read this record with `petgate history`."}
+    run = client.create_run(draft, tags=note, run_name="history")
+    client.set_terminated(run.info.run_id)
+    try:
+        client.rename_experiment(draft, name)
+    except Declined:
+        client.delete_experiment(draft)
+        raise Overtaken from None
+    return run
+
+
+def _key(number: int) -> str:
+    return f"{number + 1:06}"

@@ -1,4 +1,4 @@
-"""The only ways in which the champion changes. Each refusal is recorded too."""
+"""Verdicts in the registry, and the only ways in which the champion changes. Refusals are recorded too."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -6,18 +6,83 @@ from dataclasses import dataclass
 
 import pandas as pd
 
+from petgate import hashing
 from petgate.errors import BadInput, Refused
-from petgate.evaluation.verdict import Verdict
-from petgate.registry import verdicts
-from petgate.registry.amending import amend, append, move_champion
-from petgate.registry.history import MAX_DETAIL, MAX_REASON, Entry, History, read_history
-from petgate.registry.store import Store
-from petgate.registry.versions import Version, all_versions, model_files
+from petgate.evaluation.comparison import where_worse
+from petgate.evaluation.report import VERDICT, Evaluation, read_metrics
+from petgate.evaluation.task import task_named
+from petgate.evaluation.verdict import Verdict, read_verdict
+from petgate.outputs import scratch_folder
+from petgate.registry.display import show_evaluation
+from petgate.registry.history import (
+    MAX_DETAIL,
+    MAX_REASON,
+    History,
+    HistoryEntry,
+    amend,
+    append,
+    move_champion,
+    read_history,
+)
+from petgate.registry.store import Store, retry_declined
+from petgate.registry.versions import Version, all_versions, model_files, verified_artifacts
+
+
+@dataclass(frozen=True, eq=False)
+class Recorded:
+    verdict: Verdict
+    metrics: pd.DataFrame
+
+
+def record_evaluation(store: Store, version: Version, evaluation: Evaluation) -> int:
+    """Store an evaluation, and return how many versions have now been tried on its hold-out."""
+    verdict, evaluation = evaluation.verdict, evaluation.anonymous()
+    with scratch_folder() as scratch:
+        folder = scratch / "evaluation"
+        evaluation.write(folder)
+        sha256 = hashing.of_path(folder)
+        store.wake(version.run_id)
+        store.artifacts(version.run_id).log_artifacts(str(folder), _place(sha256))
+
+    def add(history: History) -> History:
+        earlier = history.evaluations(version.number, version.sha256)
+        if not earlier or earlier[0].evaluation_sha256 != sha256:
+            entry = HistoryEntry(
+                task=version.task,
+                action="evaluate",
+                state="done",
+                version=version.number,
+                recipe=version.recipe,
+                verdict=verdict.verdict,
+                policy=verdict.policy,
+                files_sha256=verdict.hashes.model,
+                holdout_sha256=verdict.hashes.holdout,
+                evaluation_sha256=sha256,
+            )
+            return append(store, history, entry)
+        return history
+
+    history = amend(store, version.task, add)
+    step = len(history.evaluations(version.number, version.sha256)) - 1
+    retry_declined(lambda: show_evaluation(store, version.number, version.run_id, evaluation, step))
+    return history.versions_tried(verdict.hashes.holdout)
+
+
+def load_evaluation(store: Store, version: Version, entry: HistoryEntry) -> Recorded:
+    """The evaluation that an entry of the history refers to, refused if its files have been touched."""
+    sha256 = entry.evaluation_sha256 or ""
+    what = f"the evaluation files of {version}"
+    with verified_artifacts(store, version.run_id, _place(sha256), sha256, what) as folder:
+        return Recorded(read_verdict(folder / VERDICT), read_metrics(folder))
+
+
+def _place(sha256: str) -> str:
+    return f"evaluations/{sha256[:12]}"
 
 
 @dataclass(frozen=True)
 class Promotion:
-    entry: Entry
+    entry: HistoryEntry
     moved: bool  # False if it was the champion already, on the same evidence
     versions_tried: int
 
@@ -28,7 +93,7 @@ class Standard:
 
     holdout_sha256: str
     policy_sha256: str
-    where_worse: Callable[[pd.DataFrame, pd.DataFrame], list[str]]  # a challenger's metrics, the champion's
+    require_checked: Callable[[], object]  # raises `BadInput` unless the cohort passes `check`
 
 
 class NoChampion(Refused):
@@ -44,8 +109,8 @@ def promote(
         raise BadInput("--replace", "it needs a reason for the history", 'Add --reason "..."')
 
     def decide(history: History) -> Promotion:
-        evaluated = next(iter(history.evaluations(version.number)), None)
-        unevaluated = Entry(
+        evaluated = next(iter(history.evaluations(version.number, version.sha256)), None)
+        unevaluated = HistoryEntry(
             task=version.task, action="promote", state="done", version=version.number, recipe=version.recipe
         )
         entry = (evaluated or unevaluated).then(action="promote", reason=reason)
@@ -66,16 +131,23 @@ def promote(
     return amend(store, version.task, decide)
 
 
-def rollback(store: Store, task: str, reason: str = "", withdraw: bool = False) -> Entry:
-    """Undo the last promotion; or a move of the alias by hand; or, with `withdraw`, leave no champion."""
-    reason, found = _one_line(reason), read_history(store, task)
+def rollback(store: Store, task: str, reason: str = "", withdraw: bool = False) -> HistoryEntry:
+    """Undo the last promotion; or a move of the alias by hand; or, with `withdraw`, leave no champion.
 
-    def decide(history: History) -> Entry:
+    With `withdraw` and a reason, it is also the one way to go on after the history has been purged.
+    """
+    reason = _one_line(reason)
+    restart = withdraw and bool(reason)
+    found = read_history(store, task, restart)
+
+    def decide(history: History) -> HistoryEntry:
         earlier = history.champions[:-1] if history.alias_agrees else history.champions
-        entry = Entry(task=task, action="rollback", state="done", version=None, reason=reason)
+        entry = HistoryEntry(task=task, action="rollback", state="done", version=None, reason=reason)
         if earlier and not withdraw:
             entry = earlier[-1].then(action="rollback", reason=reason)
-        if not history.alias_agrees:
+        if history.purged:
+            entry = entry.model_copy(update={"detail": "the history before this entry had been purged"})
+        elif not history.alias_agrees:
             entry = entry.model_copy(update={"detail": "the alias had been changed by hand"})
         with _refusal_recorded(store, history, entry):
             # Two people who undo the same promotion at once must not go back two steps.
@@ -83,17 +155,17 @@ def rollback(store: Store, task: str, reason: str = "", withdraw: bool = False) 
                 raise Refused(f"the champion of {task} has just been changed. See `petgate history` first.")
             if entry.version is not None:
                 _require_still_good(store, history, entry)
-            elif history.alias_agrees and history.champion is None:
+            elif history.alias_agrees and history.champion is None and not history.purged:
                 raise Refused(f"{task} has no champion, so there is nothing to undo.")
             elif history.alias_agrees and not withdraw:
                 raise Refused(f"{task} has no earlier champion. To have none at all, add --withdraw.")
         move_champion(store, history, entry)
         return entry
 
-    return amend(store, task, decide)
+    return amend(store, task, decide, restart)
 
 
-def verified_champion(history: History) -> Entry:
+def verified_champion(history: History) -> HistoryEntry:
     """The promotion behind the alias. Its `files_sha256` is what the weights must hash to."""
     champion = history.champion
     if not history.alias_agrees:
@@ -113,20 +185,18 @@ def verified_champion(history: History) -> Entry:
     return champion
 
 
-def version_of(store: Store, entry: Entry) -> Version:
+def version_of(store: Store, entry: HistoryEntry) -> Version:
     for version in all_versions(store, entry.task):
         if version.number == entry.version:
             return version
     raise Refused(f"{entry.model} has been deleted from the registry.")
 
 
-def _require_pass(
-    store: Store, version: Version, entry: Entry, standard: Standard
-) -> verdicts.Recorded[Verdict]:
+def _require_pass(store: Store, version: Version, entry: HistoryEntry, standard: Standard) -> Recorded:
     again = f"Run `petgate evaluate {version.name}`."
     if entry.evaluation_sha256 is None:
         raise Refused(f"{version} has no verdict. {again}")
-    recorded = verdicts.load(store, version, entry, Verdict)
+    recorded = load_evaluation(store, version, entry)
     verdict = recorded.verdict
     try:
         with model_files(store, version, verdict.hashes.model):
@@ -135,6 +205,7 @@ def _require_pass(
         raise Refused(f"the verdict is stale: {refusal}") from refusal
     stale = ["the hold-out"] * (verdict.hashes.holdout != standard.holdout_sha256)
     stale += ["the policy"] * (verdict.hashes.policy != standard.policy_sha256)
+    stale += ["the code that scores"] * (verdict.hashes.code != task_named(version.task).code_sha256)
     if stale:
         cause = f"{' and '.join(stale)} changed after it"
         cause += ", or it was given in another workspace" * store.shared
@@ -143,6 +214,11 @@ def _require_pass(
         heading = f"{version} has the verdict '{verdict.verdict}' under the policy {verdict.policy}"
         heading += ", on simulated data" * verdict.simulated
         raise Refused("\n  ".join([f"{heading}. {verdict.reason}", *map(str, verdict.objections)]))
+    try:
+        standard.require_checked()
+    except BadInput as error:
+        # The cause names files, whose names may be patients', and a refusal goes into the history.
+        raise Refused("the cohort does not pass its checks. `petgate check` lists the errors.") from error
     return recorded
 
 
@@ -150,14 +226,18 @@ def _champion_objects(
     store: Store,
     history: History,
     version: Version,
-    challenger: verdicts.Recorded[Verdict],
+    challenger: Recorded,
     standard: Standard,
 ) -> str | None:
     champion = history.champion
     if champion is None or champion.version == version.number:
         return None
     entry = next(
-        (e for e in history.evaluations(champion.version) if e.holdout_sha256 == standard.holdout_sha256),
+        (
+            e
+            for e in history.evaluations(champion.version, champion.files_sha256)
+            if e.holdout_sha256 == standard.holdout_sha256
+        ),
         None,
     )
     if entry is None:
@@ -166,17 +246,22 @@ def _champion_objects(
             f"compared (`petgate evaluate {history.task}/{champion.version}` does that)."
         )
     try:
-        title_holder = verdicts.load(store, version_of(store, champion), entry, Verdict)
+        title_holder = load_evaluation(store, version_of(store, champion), entry)
     except Refused as refusal:
         return f"it cannot be compared with the champion: {refusal}"
-    worse = standard.where_worse(challenger.metrics, title_holder.metrics)
+    if title_holder.verdict.hashes.code != challenger.verdict.hashes.code:
+        return (
+            f"the champion, {champion.model}, was scored by other code, so the two cannot be compared "
+            f"(`petgate evaluate {history.task}/{champion.version}` scores it again)."
+        )
+    worse = where_worse(task_named(version.task), challenger.metrics, title_holder.metrics)
     heading = f"{version} is significantly worse than the champion, {champion.model}:"
     return "\n  ".join([heading, *worse]) if worse else None
 
 
-def _require_still_good(store: Store, history: History, entry: Entry) -> None:
+def _require_still_good(store: Store, history: History, entry: HistoryEntry) -> None:
     with model_files(store, version_of(store, entry), entry.files_sha256):
-        latest = history.evaluations(entry.version)[0]
+        latest = history.evaluations(entry.version, entry.files_sha256)[0]
     if history.alias_agrees and latest.verdict != "pass":
         raise Refused(
             f"the earlier champion, {entry.model}, has since had the verdict '{latest.verdict}'. "
@@ -185,7 +270,7 @@ def _require_still_good(store: Store, history: History, entry: Entry) -> None:
 
 
 @contextmanager
-def _refusal_recorded(store: Store, history: History, entry: Entry) -> Iterator[None]:
+def _refusal_recorded(store: Store, history: History, entry: HistoryEntry) -> Iterator[None]:
     try:
         yield
     except Refused as refusal:

@@ -1,19 +1,33 @@
-"""The MLflow store: the workspace's own, or the one that MLFLOW_TRACKING_URI names."""
+"""The MLflow store: the workspace's own, or the one that MLFLOW_TRACKING_URI names.
+
+MLflow's errors are put in petgate's words, since its own repeat the address, which can hold a password.
+"""
 
 import logging
 import os
+import re
 import sqlite3
-from contextlib import closing, nullcontext, suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing, contextmanager, nullcontext, suppress
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, TypeVar, cast
 from urllib.parse import quote
 
 from filelock import FileLock
 from mlflow import MlflowClient
 from mlflow.entities import ViewType
+from mlflow.exceptions import MlflowException
 from mlflow.store.artifact.artifact_repo import ArtifactRepository
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
+from sqlalchemy import StaticPool, create_engine
+from sqlalchemy.exc import SQLAlchemyError
 
-from petgate.registry.failures import Declined, Failures, Unavailable, server_address
+from petgate.errors import BadInput
+
+T = TypeVar("T")
+_DECLINED = ("BAD_REQUEST", "INVALID_PARAMETER_VALUE", "RESOURCE_ALREADY_EXISTS", "RESOURCE_DOES_NOT_EXIST")
+_NOT_ALLOWED = ("UNAUTHENTICATED", "CUSTOMER_UNAUTHORIZED", "PERMISSION_DENIED")
 
 #: Every column in which MLflow keeps an absolute artifact path.
 _PATH_COLUMNS = (
@@ -33,16 +47,83 @@ _CLIENT_SETTINGS = {
 _first_opened: dict[Path, int | None] = {}
 
 
+class Unavailable(BadInput):
+    """The store gave no answer. This says nothing about any model, and a write may yet have been made."""
+
+    def adding(self, advice: str) -> "Unavailable":
+        return Unavailable(self.source, self.cause, f"{self.remedy}. {advice}")
+
+
+class Declined(BadInput):
+    """The store answered no: a name is taken, or a thing is not there."""
+
+
+def retry_declined(writes: Callable[[], None]) -> None:
+    """For writes that can be repeated: of two who add one tag or dataset at once, MLflow declines one."""
+    for _ in range(2):
+        with suppress(Declined):
+            return writes()
+    writes()
+
+
+def server_address(uri: str) -> str | None:
+    """Without its credentials; None for a store that is no server."""
+    return _without_login(uri) if uri.startswith(("http://", "https://")) else None
+
+
+@dataclass(frozen=True)
+class Failures:
+    source: str  # what the user would have to mend
+    address: str | None
+
+    @contextmanager
+    def explained(self) -> Iterator[None]:
+        try:
+            yield
+        # A malformed address is a ValueError, and a database without its driver an ImportError.
+        except (MlflowException, SQLAlchemyError, OSError, ValueError, ImportError) as error:
+            raise self._explain(getattr(error, "error_code", "")) from None
+
+    def guard(self, target: T) -> T:
+        """An object with the same methods, each of which raises only these errors."""
+        return cast(T, _Guarded(target, self))
+
+    def _explain(self, code: str) -> BadInput:
+        if code in _DECLINED:
+            return Declined(self.source, f"MLflow declined a request ({code})", "Check it, and try again")
+        if code in _NOT_ALLOWED:
+            cause = f"the MLflow server at {self.address} does not accept your credentials"
+            return Unavailable(
+                self.source, cause, "Check MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD"
+            )
+        if self.address:
+            cause = f"the MLflow server at {self.address} is down, failing or too slow"
+            remedy = "Check the address, the server and its database, then run this again"
+            return Unavailable(self.source, cause, remedy)
+        remedy = "Check that it is reachable, writable, whole, and of this MLflow version"
+        return Unavailable(self.source, "the MLflow store cannot be opened or used", remedy)
+
+
+@dataclass(frozen=True)
+class _Guarded:
+    _target: object
+    _failures: Failures
+
+    def __getattr__(self, method: str) -> Any:
+        return self._failures.explained()(getattr(self._target, method))
+
+
 class Store:
     """Its `client` and `artifacts` raise `Unavailable` or `Declined`, never MLflow's own errors."""
 
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Path, uri: str | None = None) -> None:
+        """The store of the workspace at `root`, unless `uri` or MLFLOW_TRACKING_URI names another."""
         logging.getLogger("mlflow").setLevel(logging.ERROR)
         # MLflow would print the address of each finished run, password and all.
         os.environ["MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT"] = "true"
         for name, value in _CLIENT_SETTINGS.items():
             os.environ.setdefault(name, value)
-        named, database = os.environ.get("MLFLOW_TRACKING_URI"), root / "mlflow.db"
+        named, database = uri or os.environ.get("MLFLOW_TRACKING_URI"), root / "mlflow.db"
         self.root, self.shared = root, bool(named)
         #: It may hold a password. `address` is fit to be shown.
         self.uri = named or f"sqlite:///{quote(database.as_posix(), safe='/:')}"
@@ -59,6 +140,9 @@ class Store:
             if self._artifacts:
                 self._follow_move(database)
         self._database = database.absolute() if self.uri.startswith("sqlite:///") else None
+        self._is_own = (
+            self._database is not None and self._database.resolve() == (root / "mlflow.db").resolve()
+        )
         if self._database:
             _first_opened.setdefault(self._database, _inode(self._database))
 
@@ -67,6 +151,23 @@ class Store:
         if self._database and _inode(self._database) != _first_opened[self._database]:
             cause = "it has been replaced or deleted since it was opened"
             raise Unavailable(self._database, cause, "Start the server, or Python, again")
+
+    def may_hold_patients(self, allowed: str | None) -> bool:
+        """Whether it is the workspace's own store, or the one that `allowed` names, credentials aside."""
+        ours, theirs = (_without_login(uri).rstrip("/") for uri in (self.uri, allowed or ""))
+        return self._is_own or ours == theirs
+
+    def start_run(self, experiment_id: str, name: str, tags: Mapping[str, str]) -> Any:
+        """A run's info. It reads KILLED until it is finished, which is true if this process dies."""
+        for run in self.client.search_runs(
+            [experiment_id], "attributes.status = 'RUNNING' and tags.recipe != ''"
+        ):
+            self.client.set_terminated(
+                run.info.run_id, "KILLED"
+            )  # its process died between the next two lines
+        info = self.client.create_run(experiment_id, tags=dict(tags), run_name=name).info
+        self.client.set_terminated(info.run_id, "KILLED")
+        return info
 
     def experiment(self, name: str) -> str:
         """Its ID, after making it, or bringing it back from MLflow's bin, if need be."""
@@ -119,3 +220,26 @@ class Store:
 
 def _inode(file: Path) -> int | None:
     return file.stat().st_ino if file.exists() else None
+
+
+class Revision:
+    """For one thread at a time. SQLite counts other connections' commits, so this keeps one of its own."""
+
+    def __init__(self, store: Store) -> None:
+        self._store, self._engine = store, None
+        if store.uri.startswith("sqlite:"):
+            options = {"check_same_thread": False}
+            self._engine = create_engine(store.uri, poolclass=StaticPool, connect_args=options)
+
+    def now(self) -> object:
+        """Equal to an earlier one only if nothing has changed. Of a remote store that is never known."""
+        self._store.require_same_database()
+        if self._engine is not None:
+            # The store, which is then asked, says what is wrong with a locked or damaged file.
+            with suppress(SQLAlchemyError), self._engine.connect() as connection:
+                return connection.exec_driver_sql("PRAGMA data_version").scalar_one()
+        return object()
+
+
+def _without_login(uri: str) -> str:
+    return re.sub("://.*@", "://", uri, flags=re.S)

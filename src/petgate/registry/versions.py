@@ -1,23 +1,33 @@
 """Registered versions: making one from a model's files, finding it, and getting those files back."""
 
+import json
+import re
 import shutil
-import tempfile
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import warnings
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from mlflow.entities import Metric, Param
+import mlflow.pyfunc
+import numpy as np
+from mlflow.entities import ViewType
+from mlflow.models import ModelSignature
+from mlflow.types import ParamSchema, ParamSpec, Schema, TensorSpec
+from pydantic import TypeAdapter
 
 from petgate import hashing
 from petgate.errors import BadInput, Refused
-from petgate.registry.card import says_pretrained
-from petgate.registry.display import show_training
-from petgate.registry.failures import Declined, insist
-from petgate.registry.receipts import has_trained, read_receipts
-from petgate.registry.store import Store
+from petgate.models.lineage import Lineage
+from petgate.models.model import SIGNATURES, kind_named
+from petgate.models.stored import StoredModel
+from petgate.outputs import INTERNAL, scratch_folder, write_text
+from petgate.registry.display import MOST_RUNS, log_training, says_pretrained, show_training
+from petgate.registry.history import read_history
+from petgate.registry.store import Declined, Store, retry_declined
 
 _FILES = "files"
 _FILES_IN_RUN = f"model/data/{_FILES}"
@@ -39,32 +49,45 @@ class Version:
         return f"{self.name} ({self.recipe})"
 
 
-@dataclass(frozen=True)
-class Run:
-    """What MLflow shows of a training."""
+def register(
+    store: Store,
+    model_folder: Path,
+    recipe: str,
+    tags: Mapping[str, str],
+    plot: Path,
+    patients_store: str | None = None,
+) -> Version:
+    """The version with exactly these files, made if there is none. It becomes its recipe's newest.
 
-    task: str
-    recipe: str
-    params: Mapping[str, object]
-    tags: Mapping[str, str]  # with `training_data` and `training_sha256`
-    curves: Sequence[Mapping[str, float]]
-    plot: Path  # of the curves; it need not exist
-    package: Callable[[Path, Path], None]  # wraps the model's files as an MLflow model
+    Args:
+        store: The registry.
+        model_folder: A trained model's files, with its lineage.
+        recipe: The name that it goes by.
+        tags: For its run, beyond those from the lineage.
+        plot: A PNG of its training; it need not exist.
+        patients_store: The address of another store that the workspace trusts with patients' images.
 
-
-def register(store: Store, model_folder: Path, run: Run) -> Version:
-    """The version with exactly these files, made if there is none. It becomes its recipe's newest."""
-    sha256 = hashing.of_path(model_folder)
-    version = _first_with(store, run.task, sha256)
+    Raises:
+        Refused: If the files hold patients' images and the store is neither of those.
+    """
+    lineage, sha256 = Lineage.load(model_folder), hashing.of_path(model_folder)
+    if lineage.holds_patient_images and not store.may_hold_patients(patients_store):
+        raise Refused(
+            f"{recipe} holds images of its training patients, and MLFLOW_TRACKING_URI names a store "
+            f"that this workspace does not{f' ({store.address})' if store.address else ''}. "
+            "Nothing was sent. Unset the variable; or, if that store may hold patient data, give its "
+            "address as `registry:` in params.yaml."
+        )
+    version = _first_with(store, lineage.task, sha256)
     if version is None:
-        made = _create(store, model_folder, sha256, run)
+        made = _create(store, model_folder, lineage, {**tags, "recipe": recipe, "sha256": sha256}, plot)
         # Numbers are given out in order, so of two who registered these files at once, the second sees it.
-        version = _first_with(store, run.task, sha256) or made
+        version = _first_with(store, lineage.task, sha256) or made
         if version != made:
-            store.client.delete_model_version(run.task, str(made.number))
+            store.client.delete_model_version(lineage.task, str(made.number))
             store.client.delete_run(made.run_id)
-    elif not store.shared and version != find(store, version.recipe, run.task):
-        store.client.set_model_version_tag(run.task, str(version.number), "registered_ns", time.time_ns())
+    elif not store.shared and version != find(store, version.recipe, lineage.task):
+        store.client.set_model_version_tag(lineage.task, str(version.number), "registered_ns", time.time_ns())
     return version
 
 
@@ -119,6 +142,16 @@ def model_files(store: Store, version: Version, sha256: str | None = None) -> It
 
 
 @contextmanager
+def opened(
+    store: Store, version: Version, sha256: str | None = None
+) -> Iterator[tuple[StoredModel, Lineage]]:
+    """A version as a model, from `model_files`. Refused if it brings code that this user has not accepted."""
+    with model_files(store, version, sha256) as folder:
+        lineage = Lineage.load(folder)
+        yield StoredModel.open(folder, lineage.kind_name, version.name, store.root / "models"), lineage
+
+
+@contextmanager
 def verified_artifacts(store: Store, run_id: str, path: str, sha256: str, what: str) -> Iterator[Path]:
     missing = Refused(f"{what} are missing from the MLflow store.")
     try:
@@ -128,8 +161,8 @@ def verified_artifacts(store: Store, run_id: str, path: str, sha256: str, what: 
     # A download fails in the same way whether the files or the server are gone, and only one is a refusal.
     if not artifacts.list_artifacts(path):
         raise missing
-    with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(artifacts.download_artifacts(path, scratch))
+    with scratch_folder() as scratch:
+        folder = Path(artifacts.download_artifacts(path, str(scratch)))
         if hashing.of_path(folder) != sha256:
             raise Refused(
                 f"{what} have been changed in the MLflow store: their hash is not the one recorded."
@@ -161,32 +194,91 @@ def _is_intact(store: Store, version: Version) -> bool:
         return False
 
 
-def _create(store: Store, model_folder: Path, sha256: str, run: Run) -> Version:
-    client = store.client
-    tags = {"recipe": run.recipe, "sha256": sha256}
-    info = client.create_run(store.experiment(run.task), tags={**run.tags, **tags}, run_name=run.recipe).info
-    metrics = [
-        Metric(name, value, info.start_time, int(point["iteration"]))
-        for point in run.curves
-        for name, value in point.items()
-        if name != "iteration"
-    ]
-    params = [Param(name, str(value)) for name, value in run.params.items()]
-    client.log_batch(info.run_id, metrics, params, synchronous=True)  # the card reads them back
-    with tempfile.TemporaryDirectory() as scratch:
-        run.package(shutil.copytree(model_folder, Path(scratch, _FILES)), Path(scratch, "model"))
-        store.artifacts(info.run_id).log_artifacts(str(Path(scratch, "model")), "model")
-        if run.plot.exists():
-            store.artifacts(info.run_id).log_artifact(
-                str(shutil.copy(run.plot, Path(scratch, "training.png")))
-            )
+def _create(
+    store: Store, model_folder: Path, lineage: Lineage, tags: Mapping[str, str], plot: Path
+) -> Version:
+    client, task, recipe = store.client, lineage.task, tags["recipe"]
+    highest = _highest_number(store, task)
+    from_lineage = {
+        "code_version": lineage.code_version,
+        "training_sha256": lineage.training_sha256,
+        "training_data": "simulated" if lineage.domain.simulated else "real",
+    }
+    info = store.start_run(store.experiment(task), recipe, from_lineage | dict(tags))
+    log_training(store, info, lineage.params | {"recipe": recipe}, lineage.curves)
+    with scratch_folder() as scratch:
+        package(shutil.copytree(model_folder, scratch / _FILES), lineage, scratch / "model")
+        store.artifacts(info.run_id).log_artifacts(str(scratch / "model"), "model")
+        if plot.exists():
+            store.artifacts(info.run_id).log_artifact(str(shutil.copy(plot, scratch / "training.png")))
     client.set_terminated(info.run_id)
     with suppress(Declined):  # it is there already
-        client.create_registered_model(run.task)
-    tags["registered_ns"] = str(time.time_ns())
-    number = int(
-        client.create_model_version(run.task, f"{info.artifact_uri}/model", info.run_id, tags).version
+        client.create_registered_model(task)
+    own = {"recipe": recipe, "sha256": tags["sha256"], "registered_ns": str(time.time_ns())}
+    # Once a registered model is deleted, MLflow counts from 1 again. Old evidence must not fit new weights.
+    while (
+        number := int(
+            client.create_model_version(task, f"{info.artifact_uri}/model", info.run_id, own).version
+        )
+    ) <= highest:
+        client.delete_model_version(task, str(number))
+    client.update_run(info.run_id, name=f"{recipe} v{number}")
+    retry_declined(lambda: show_training(store, task, number, info.run_id))
+    return Version(task, number, recipe, info.run_id, tags["sha256"])
+
+
+def _highest_number(store: Store, task: str) -> int:
+    """That any version of the task has ever had, by the history and by the names of the runs."""
+    runs = store.client.search_runs(
+        [store.experiment(task)], run_view_type=ViewType.ALL, max_results=MOST_RUNS
     )
-    client.update_run(info.run_id, name=f"{run.recipe} v{number}")
-    insist(lambda: show_training(store, run.task, number, info.run_id))
-    return Version(run.task, number, run.recipe, info.run_id, sha256)
+    named = (re.search(r" v(\d{1,4})$", run.info.run_name or "") for run in runs if "sha256" in run.data.tags)
+    numbers = [entry.version or 0 for entry in read_history(store, task).entries]
+    return max([0, *numbers, *(int(found[1]) for found in named if found)])
+
+
+def write_receipt(root: Path, recipe: str, version: Version) -> None:
+    """Note in a workspace which version it last registered for a recipe."""
+    write_text(_folder(root) / f"{recipe}.json", json.dumps(asdict(version), indent=2) + "\n", INTERNAL)
+
+
+def read_receipts(root: Path) -> dict[str, Version]:
+    """By recipe."""
+    receipts = {}
+    for path in sorted(_folder(root).glob("*.json")):
+        try:
+            receipts[path.stem] = TypeAdapter(Version).validate_json(path.read_bytes())
+        except (OSError, ValueError) as error:
+            raise BadInput(path, "it is damaged", "Delete it, and run dvc repro") from error
+    return receipts
+
+
+def has_trained(root: Path, recipe: str) -> bool:
+    """A failed registration leaves no receipt, since DVC deletes a stage's outputs before it runs."""
+    return any(folder.name == recipe for folder in root.glob("results/models/*"))
+
+
+def _folder(root: Path) -> Path:
+    return root / "results" / "receipts"
+
+
+def package(model_folder: Path, lineage: Lineage, out: Path) -> None:
+    """Wrap a model's files, without pickle, for `mlflow.pyfunc.load_model`. They end up in `out/data/`."""
+    signature, shape = SIGNATURES[lineage.task], (-1, -1, -1)
+    names = ["pet" if signature.corrected else "nac", *["ct"] * signature.takes_ct]
+    inputs = [TensorSpec(np.dtype(np.float32), shape, name) for name in names]
+    libraries = ("mlflow", "numpy", "safetensors", "scipy", *kind_named(lineage.kind_name).libraries)
+    # An example would have to be a whole scan.
+    warnings.filterwarnings("ignore", ".*An input example was not provided")
+    mlflow.pyfunc.save_model(
+        str(out),
+        loader_module=f"petgate.registry.pyfunc_{lineage.task}",
+        data_path=str(model_folder),
+        signature=ModelSignature(
+            Schema([*inputs, TensorSpec(np.dtype(np.float64), (3,), "spacing_mm")]),
+            Schema([TensorSpec(np.dtype(np.uint8 if signature.corrected else np.float32), shape)]),
+            ParamSchema([ParamSpec("allow_unvalidated", "boolean", False)]),
+        ),
+        # Inferred requirements would pin a `+cpu` torch, which PyPI lacks. Nor is petgate on PyPI.
+        pip_requirements=[f"{name}=={metadata.version(name).partition('+')[0]}" for name in libraries],
+    )

@@ -1,38 +1,41 @@
 """The HTTP API, and the page that uses it."""
 
-from dataclasses import asdict
+import logging
+from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
+import uvicorn
 from fastapi import Depends, FastAPI, File, Form, Query, Request, Response, UploadFile
 from fastapi.exceptions import RequestValidationError
 from fastapi.security import HTTPBearer
 
 import petgate
 from petgate.errors import BadInput, Refused
-from petgate.models.attenuation.model import AttenuationModel
-from petgate.models.fepu.findings import list_findings
-from petgate.models.fepu.storage import load_model
+from petgate.models.model import TASKS
+from petgate.registry.deployment import Deployment
 from petgate.registry.promotion import NoChampion
 from petgate.registry.store import Store
 from petgate.registry.versions import find
-from petgate.serving.description import SCAN_REPLIES, Health, Load, Models, Problem
-from petgate.serving.guard import Access, Guard, error
-from petgate.serving.log import Logged
-from petgate.serving.queue import Admission, Limits, Queue
-from petgate.serving.replies import Result, answer
-from petgate.serving.served import Served, Standing
-from petgate.serving.uploads import Uploads
-from petgate.serving.watch import Watch
-from petgate.workflows.choice import Loaded
-from petgate.workflows.correction import correct_scan
-from petgate.workflows.label_files import summarise, totals_by_label
-from petgate.workflows.labelling import Labelled, label_scan, notes_on
-from petgate.workflows.tasks.task import TASKS
+from petgate.serving.guard import Access, Guard, Logged, error, log
+from petgate.serving.replies import (
+    SCAN_REPLIES,
+    ErrorReply,
+    Health,
+    Listing,
+    Load,
+    Models,
+    ModelStanding,
+    Watch,
+    answer,
+)
+from petgate.serving.uploads import Admission, Queue, UploadLimits
 
-Scan = Annotated[UploadFile, File(description="PET: a .nii.gz or .nii in SUVbw, or a zip of DICOM.")]
-Ct = Annotated[UploadFile | None, File(description="The exam's CT, on any grid: NIfTI or a zip of DICOM.")]
+ScanUpload = Annotated[UploadFile, File(description="PET: a .nii.gz or .nii in SUVbw, or a zip of DICOM.")]
+CtUpload = Annotated[
+    UploadFile | None, File(description="The exam's CT, on any grid: NIfTI or a zip of DICOM.")
+]
 Allow = Annotated[bool, Query(description="Accept a scan unlike those the model passed on; mark the result.")]
 Threshold = Annotated[float | None, Query(description="In SUVbw. Otherwise PERCIST's, from the liver.")]
 #: The page's own: the reply then holds the images to show, too.
@@ -53,18 +56,16 @@ def create_app(
     model: str | None = None,
     always_allow_unvalidated: bool = False,
     access: Access | None = None,
-    limits: Limits | None = None,
+    limits: UploadLimits | None = None,
 ) -> FastAPI:
     """Raises `Refused` at once if a champion fails verification, or if there is nothing to serve."""
     named = {find(store, model, *TASKS).task: model} if model else {}
-    correcting = Served(store, "attenuation", named.get("attenuation"), AttenuationModel.load)
-    labelling = Served(store, "fepu", named.get("fepu"), load_model)
-    served: list[Served[Any]] = [correcting, labelling]
-    standings = Watch(partial(_standings, served))
-    queue = Queue(limits or Limits())
+    deployments = {task: Deployment(store, task, named.get(task)) for task in TASKS}
+    standings = Watch(partial(_standings, deployments))
+    queue = Queue(limits or UploadLimits())
     app = _guarded_app(access or Access(), queue)
 
-    @app.get("/health", responses={503: {"model": Problem}})
+    @app.get("/health", responses={503: {"model": ErrorReply}})
     def health() -> Health:
         """Which model answers for each task, and how full the queue is."""
         models, fresh = standings.latest()
@@ -74,43 +75,38 @@ def create_app(
     @app.get("/v1/models")
     def models() -> Models:
         """Every version with its verdict; and for each task, the one that answers or why none does."""
-        tasks = {one.task: one.listing() for one in served}
+        tasks = {task: Listing.of(deployment) for task, deployment in deployments.items()}
         return Models(tasks=tasks, max_upload_bytes=queue.limits.upload_bytes)
 
     @app.post("/v1/correct", response_class=Response, responses=SCAN_REPLIES)
     async def correct(
-        request: Request, scan: Scan, allow_unvalidated: Allow = False, preview: Preview = False
+        request: Request, scan: ScanUpload, allow_unvalidated: Allow = False, preview: Preview = False
     ) -> Response:
         """Correct a scan for attenuation, as `petgate correct` does."""
-
-        def job(loaded: Loaded[Any], uploads: Uploads) -> Result:
-            allow = allow_unvalidated or always_allow_unvalidated
-            done = correct_scan(loaded, uploads.save(scan, "scan"), allow)
-            return Result(done.nac, done.image, done.objections, done.objections)
-
-        return await queue.run(partial(answer, correcting, job, queue.limits, preview), request)
+        allow = allow_unvalidated or always_allow_unvalidated
+        job = partial(
+            answer, deployments["attenuation"], scan, None, queue.limits, preview, allow_unvalidated=allow
+        )
+        return await queue.run(job, request)
 
     @app.post("/v1/label", response_class=Response, responses=SCAN_REPLIES)
     async def label(
         request: Request,
-        scan: Scan,
-        ct: Ct = None,
+        scan: ScanUpload,
+        ct: CtUpload = None,
         threshold: Threshold = None,
         threshold_field: Annotated[float | None, Form(alias="threshold")] = None,
         allow_unvalidated: Allow = False,
         preview: Preview = False,
     ) -> Response:
         """Label physiological uptake in a corrected FDG scan, as `petgate label` does."""
-
-        def job(loaded: Loaded[Any], uploads: Uploads) -> Result:
-            paths = uploads.save(scan, "scan"), uploads.save(ct, "ct") if ct else None
-            given = threshold if threshold_field is None else threshold_field
-            done = label_scan(loaded, *paths, given, allow_unvalidated or always_allow_unvalidated)
-            reference = done.labelling.survey.reference
-            notes = [f"Threshold: SUV {reference.threshold_suv:.2f} ({reference.site}).", *notes_on(done)]
-            return Result(done.pet, done.labels, done.objections, notes, partial(_figures, done))
-
-        return await queue.run(partial(answer, labelling, job, queue.limits, preview), request)
+        options: dict[str, Any] = {
+            "threshold_suv": threshold if threshold_field is None else threshold_field,
+            "allow_unvalidated": allow_unvalidated or always_allow_unvalidated,
+        }
+        return await queue.run(
+            partial(answer, deployments["fepu"], scan, ct, queue.limits, preview, **options), request
+        )
 
     return app
 
@@ -147,26 +143,35 @@ def _guarded_app(access: Access, queue: Queue) -> FastAPI:
     return app
 
 
-def _standings(served: list[Served[Any]]) -> dict[str, Standing | None]:
-    standings: dict[str, Standing | None] = {}
+def _standings(deployments: Mapping[str, Deployment]) -> dict[str, ModelStanding | None]:
+    standings: dict[str, ModelStanding | None] = {}
     lacking = []
-    for one in served:
+    for one in deployments.values():
         try:
-            standings[one.task] = Standing.of(one.current().choice)
+            standings[one.task] = ModelStanding.of(one.current().standing)
         except NoChampion as absence:
             standings[one.task] = None
             lacking.append(absence)
-    if len(lacking) == len(served):
+    if len(lacking) == len(deployments):
         raise lacking[0]
     return standings
 
 
-def _figures(done: Labelled) -> dict[str, Any]:
-    findings = list_findings(done.labelling, done.pet, done.sul_per_suv)
-    totals = [asdict(total) for total in totals_by_label(findings)]
-    survey = done.labelling.survey
-    spans = [  # on each axis, the first and last voxel from which the threshold was taken
-        (int(voxels.min()) + (crop.start or 0), int(voxels.max()) + (crop.start or 0))
-        for voxels, crop in zip(survey.reference.voxels or (), survey.images.box, strict=False)
-    ]
-    return {"summary": asdict(summarise(done, findings)), "totals": totals, "reference": spans}
+def server_for(app: FastAPI, certificate: Path | None = None) -> uvicorn.Server:
+    # uvicorn's own access log would repeat whatever a client put in the address.
+    config = uvicorn.Config(
+        app, log_level="warning", access_log=False, server_header=False, ws="none", ssl_certfile=certificate
+    )
+    try:
+        config.load()
+    except OSError as error:
+        raise BadInput(
+            certificate or "",
+            "it cannot be read as a certificate with its private key",
+            "Put both in one PEM file: cat cert.pem key.pem",
+        ) from error
+    handler = logging.StreamHandler()
+    handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
+    log.handlers, log.propagate = [handler], False
+    log.setLevel(logging.INFO)
+    return uvicorn.Server(config)

@@ -1,8 +1,11 @@
-"""Who may call the server: settled before a byte of the body is read."""
+"""Who may call the server, settled before a byte of the body is read; and what its log may hold."""
 
 import hmac
 import ipaddress
+import logging
 import re
+import time
+import traceback
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -26,6 +29,8 @@ _ON_EVERY_REPLY = {
     "Referrer-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
 }
+
+log = logging.getLogger("petgate.serving")
 
 
 @dataclass(frozen=True)
@@ -93,3 +98,26 @@ class Guard:
 
 def error(status: int, detail: str, headers: Mapping[str, str] | None = None) -> JSONResponse:
     return JSONResponse({"detail": detail}, status, headers)
+
+
+class Logged:
+    """A line for each scan; and for a fault, where it arose but not its message, which may quote a scan."""
+
+    def __init__(self, app: ASGIApp, routes: tuple[str, ...]) -> None:
+        self._app, self._routes = app, routes
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        start = time.monotonic()
+
+        async def send_logged(message: Message) -> None:
+            if message["type"] == "http.response.start" and scope["path"] in self._routes:
+                model = Headers(raw=message["headers"]).get("Petgate-Model", "-")
+                log.info("%s %d %s %.1f s", scope["path"], message["status"], model, time.monotonic() - start)
+            await send(message)
+
+        try:
+            await self._app(scope, receive, send_logged)
+        except Exception as fault:
+            kind = type(fault).__name__
+            log.error("%s at\n%s", kind, "".join(traceback.format_tb(fault.__traceback__)))
+            await error(500, f"the server failed ({kind}); its log says where")(scope, receive, send_logged)

@@ -1,53 +1,167 @@
-"""One scan's way from upload to reply."""
+"""The server's replies: as OpenAPI describes them, and one scan's way from upload to reply."""
 
 import json
 import secrets
+import threading
+import time
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from concurrent.futures import Future, wait
+from dataclasses import asdict, replace
+from typing import Any, Generic, TypeVar
 
 import numpy as np
-from fastapi import Response
+from fastapi import Response, UploadFile
+from pydantic import BaseModel, Field
 
 from petgate.errors import BadInput, Refused
-from petgate.imaging.nifti import write_nifti
-from petgate.imaging.volume import Volume
+from petgate.imaging.volume import Mark
+from petgate.models.apply import Deployed, Result, Standing, apply
 from petgate.quantify.outline import body_box
+from petgate.registry.deployment import Deployment, standing_of
+from petgate.registry.history import read_history
+from petgate.registry.store import Unavailable
+from petgate.registry.versions import all_versions
 from petgate.serving.guard import error
-from petgate.serving.queue import Limits
-from petgate.serving.served import Served, headers_of
-from petgate.serving.uploads import TooLarge, Uploads
-from petgate.workflows.choice import Loaded
+from petgate.serving.uploads import TooLarge, UploadLimits, Uploads
+from petgate.workflows.results import summarise_labels, totals_by_label, write_result
+
+T = TypeVar("T")
+#: Well above a look at a healthy registry, and below the time that a monitor allows.
+PATIENCE_S = 2.0
+_HEADERS = {
+    "Petgate-Model": "The version that answered, as TASK/VERSION.",
+    "Petgate-Verdict": "Its latest verdict: pass, fail, insufficient or none.",
+    "Petgate-Promotion": "champion or unpromoted.",
+    "Petgate-Evidence": "simulated or real: the scans that it passed on, or else was trained on.",
+    "Petgate-Scan": "fit or unvalidated.",
+    "Petgate-Data": "simulated or real: the uploaded scan.",
+    "Petgate-Marks": "The marks in the result's header, such as unpromoted or loosened; or none.",
+    "Petgate-Notes": "A JSON list of what the result's reader should know.",
+}
+_PROBLEMS = {
+    400: "The upload is broken or not PET in SUV, or the Host is not the server's.",
+    401: "The token is missing or wrong.",
+    403: "The request came from another site's page.",
+    408: "The upload stalled.",
+    413: "The upload, or what it unpacks to, is over the limit.",
+    422: "The model refuses the scan, or a field is missing or malformed.",
+    503: "The queue is full (see Retry-After), the task has no verified champion, or the registry is down.",
+}
 
 
-@dataclass(frozen=True, eq=False)
-class Result:
-    scan: Volume
-    image: Volume  # on the scan's grid
-    objections: list[str]  # each way in which the scan is unlike the model's evidence
-    notes: list[str]  # what its reader should know
-    figures: Callable[[], dict[str, Any]] = dict  # for the page, and worked out only for it
+class ModelStanding(BaseModel):
+    model: str = Field(description="TASK/VERSION")
+    recipe: str
+    promoted: bool = Field(description="Whether it is the champion.")
+    verdict: str = Field(description="Its latest: pass, fail, insufficient or none.")
+
+    @classmethod
+    def of(cls, standing: Standing) -> "ModelStanding":
+        return cls(
+            model=standing.name, recipe=standing.recipe, promoted=standing.promoted, verdict=standing.verdict
+        )
 
 
-Job = Callable[[Loaded[Any], Uploads], Result]
+class Listing(BaseModel):
+    serving: ModelStanding | None
+    evidence: str | None = Field(description="Whether the scans behind that model were simulated or real.")
+    unavailable: str | None = Field(description="Why no model answers, and what to do about it.")
+    versions: list[ModelStanding] = Field(description="Newest first.")
+
+    @classmethod
+    def of(cls, deployment: Deployment) -> "Listing":
+        store, task = deployment.store, deployment.task
+        versions = []
+        try:
+            history = read_history(store, task)
+            versions = [ModelStanding.of(standing_of(history, one)) for one in all_versions(store, task)]
+            deployed = deployment.current()
+        except Unavailable:
+            raise
+        except (Refused, BadInput) as cause:
+            return cls(serving=None, evidence=None, unavailable=str(cause), versions=versions)
+        serving = ModelStanding.of(deployed.standing)
+        return cls(serving=serving, evidence=_evidence(deployed), unavailable=None, versions=versions)
 
 
-def answer(served: Served[Any], job: Job, limits: Limits, preview: bool) -> Response:
-    """The uploads are gone before the reply is sent."""
-    loaded = served.current()
-    headers = headers_of(loaded)
+def _headers(deployed: Deployed) -> dict[str, str]:
+    standing = deployed.standing
+    return {
+        "Petgate-Model": standing.name,
+        "Petgate-Verdict": standing.verdict,
+        "Petgate-Promotion": "champion" if standing.promoted else "unpromoted",
+        "Petgate-Evidence": _evidence(deployed),
+    }
+
+
+def _evidence(deployed: Deployed) -> str:
+    return "simulated" if deployed.domain.simulated else "real"
+
+
+class ErrorReply(BaseModel):
+    detail: str = Field(description="The cause, and what to do about it.")
+
+
+class Load(BaseModel):
+    scans: int = Field(description="Arriving, waiting or being worked on.")
+    limit: int
+
+
+class Health(BaseModel):
+    status: str = Field(
+        description="ok; or waiting while the registry is slow, with the models as last seen."
+    )
+    models: dict[str, ModelStanding | None] = Field(description="By task; null for one with no champion.")
+    queue: Load
+
+
+class Models(BaseModel):
+    tasks: dict[str, Listing]
+    max_upload_bytes: int
+
+
+SCAN_REPLIES: dict[int | str, dict[str, Any]] = {
+    200: {
+        "description": "A .nii.gz on the scan's grid.",
+        "content": {"application/gzip": {"schema": {"type": "string", "format": "binary"}}},
+        "headers": {
+            name: {"description": meaning, "schema": {"type": "string"}} for name, meaning in _HEADERS.items()
+        },
+    },
+    **{status: {"description": meaning, "model": ErrorReply} for status, meaning in _PROBLEMS.items()},
+}
+
+
+def answer(
+    deployment: Deployment,
+    scan: UploadFile,
+    ct: UploadFile | None,
+    limits: UploadLimits,
+    preview: bool,
+    **options: Any,
+) -> Response:
+    """Apply a model to an upload, with the `options` of `apply`. The upload is gone before the reply."""
+    deployed = deployment.current()
+    headers = _headers(deployed)
     with Uploads(limits) as uploads:
         try:
-            result = job(loaded, uploads)
+            result = apply(
+                deployed, uploads.save(scan, "scan"), uploads.save(ct, "ct") if ct else None, **options
+            )
         except (BadInput, Refused) as cause:
             status = 413 if isinstance(cause, TooLarge) else 400 if isinstance(cause, BadInput) else 422
             return error(status, uploads.explain(cause), headers)
-        write_nifti(result.image, uploads.folder / "result.nii.gz")
+        write_result(replace(result, labelling=None), uploads.folder / "result.nii.gz", uploads.folder)
         nifti = (uploads.folder / "result.nii.gz").read_bytes()
+    marks, notes = result.image.provenance.marks, result.notes
+    if result.labelling:
+        reference = result.labelling.survey.reference
+        notes.insert(0, f"Threshold: SUV {reference.threshold_suv:.2f} ({reference.site}).")
     headers |= {
-        "Petgate-Scan": "unvalidated" if result.objections else "fit",
-        "Petgate-Data": "simulated" if result.scan.provenance.simulated else "real",
-        "Petgate-Notes": json.dumps(result.notes),
+        "Petgate-Scan": "unvalidated" if Mark.UNVALIDATED in marks else "fit",
+        "Petgate-Data": "simulated" if result.pet.provenance.simulated else "real",
+        "Petgate-Marks": " ".join(marks) or "none",
+        "Petgate-Notes": json.dumps(notes),
     }
     if preview:
         return _as_form({"result": nifti, **_preview(result)}, headers)
@@ -57,9 +171,19 @@ def answer(served: Served[Any], job: Job, limits: Limits, preview: bool) -> Resp
 
 def _preview(result: Result) -> dict[str, bytes]:
     """Both images in the standard axis order, so the page needs no reader and the server keeps nothing."""
-    scan = result.scan
-    view = {"shape": scan.array.shape, "spacing_mm": scan.spacing_mm, "objections": result.objections}
-    view |= result.figures()
+    scan = result.pet
+    view: dict[str, Any] = {
+        "shape": scan.array.shape,
+        "spacing_mm": scan.spacing_mm,
+        "reasons": result.reasons,
+    }
+    if result.labelling:
+        (summary, findings), survey = summarise_labels(result), result.labelling.survey
+        view |= {"summary": asdict(summary), "totals": [asdict(total) for total in totals_by_label(findings)]}
+        view["reference"] = [  # on each axis, the first and last voxel from which the threshold was taken
+            (int(voxels.min()) + (crop.start or 0), int(voxels.max()) + (crop.start or 0))
+            for voxels, crop in zip(survey.reference.voxels or (), survey.images.box, strict=False)
+        ]
     spans = zip(body_box(scan.array, scan.spacing_mm), scan.array.shape, strict=True)
     view["middle"] = [sum(span.indices(size)[:2]) // 2 for span, size in spans]  # of the patient
     # Half precision is within 0.05%, at half the size.
@@ -75,3 +199,31 @@ def _as_form(parts: dict[str, bytes], headers: dict[str, str]) -> Response:
         pieces += [head.encode(), content, b"\r\n"]
     body = b"".join([*pieces, f"--{boundary}--\r\n".encode()])
     return Response(body, media_type=f"multipart/form-data; boundary={boundary}", headers=headers)
+
+
+class Watch(Generic[T]):
+    """One look at a time, in the background, however many ask. The first is made at once, and may raise."""
+
+    def __init__(self, look: Callable[[], T]) -> None:
+        self._look, self._lock, self._deadline = look, threading.Lock(), 0.0
+        self._present: Future[T] = Future()
+        self._present.set_result(look())
+        self._last = self._present
+
+    def latest(self) -> tuple[T, bool]:
+        """What a look gives or raises, and True; or if it is slow, the same of the last one, and False."""
+        with self._lock:
+            if self._present.done():
+                self._last, self._present = self._present, Future()
+                self._deadline = time.monotonic() + PATIENCE_S
+                # Not an executor, whose thread would hold up the server's exit.
+                threading.Thread(target=self._run, args=(self._present,), daemon=True).start()
+            last, present, deadline = self._last, self._present, self._deadline
+        fresh = bool(wait([present], max(0, deadline - time.monotonic())).done)
+        return (present if fresh else last).result(), fresh
+
+    def _run(self, outcome: Future[T]) -> None:
+        try:
+            outcome.set_result(self._look())
+        except Exception as error:
+            outcome.set_exception(error)

@@ -3,12 +3,11 @@
 import numpy as np
 
 from petgate.imaging.labels import Organ
-from petgate.simulation.canvas import Canvas, Region
 from petgate.simulation.chest import below_diaphragm
 from petgate.simulation.patient import REFERENCE_LIVER_SUV, Layout, Patient
-from petgate.simulation.projector import Floats
-from petgate.simulation.shapes import Point, blend
+from petgate.simulation.shapes import Block, Canvas, Point, blend
 from petgate.simulation.skeleton import spine_column
+from petgate.tomography.projector import Floats
 
 _GAS_HU = -980.0
 _URINE_HU = 10.0
@@ -66,7 +65,7 @@ def paint_abdomen(
 
 
 def _paint_gut(
-    canvas: Canvas, belly: Region, room: Floats, cavity: Floats, physiology: np.random.Generator
+    canvas: Canvas, belly: Block, room: Floats, cavity: Floats, physiology: np.random.Generator
 ) -> None:
     # Where two random fields both vanish is a tangle of winding curves: the small bowel.
     loops = 13 * np.hypot(belly.noise(24, physiology), belly.noise(24, physiology)) - 13
@@ -95,7 +94,7 @@ def _paint_gut(
 
 
 def _paint_liver_and_spleen(
-    canvas: Canvas, upper: Region, room: Floats, patient: Patient, anatomy: np.random.Generator
+    canvas: Canvas, upper: Block, room: Floats, patient: Patient, anatomy: np.random.Generator
 ) -> None:
     layout = patient.layout
     size, top = layout.liver_size, layout.diaphragm_z
@@ -113,7 +112,7 @@ def _paint_liver_and_spleen(
 
 
 def _paint_stomach(
-    canvas: Canvas, upper: Region, room: Floats, layout: Layout, physiology: np.random.Generator
+    canvas: Canvas, upper: Block, room: Floats, layout: Layout, physiology: np.random.Generator
 ) -> None:
     top, radius = layout.diaphragm_z, physiology.uniform(20, 33)
     path = [(-55, 8, top - 58), (-58, 40, top - 102), (-8, 58, top - 128)]

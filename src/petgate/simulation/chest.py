@@ -3,11 +3,10 @@
 import numpy as np
 
 from petgate.imaging.labels import Organ
-from petgate.simulation.canvas import AIR_HU, Canvas
 from petgate.simulation.patient import Layout, Patient
-from petgate.simulation.projector import Floats
-from petgate.simulation.shapes import Point, Points, blend
+from petgate.simulation.shapes import AIR_HU, Canvas, Point, Points, blend
 from petgate.simulation.skeleton import spine_column
+from petgate.tomography.projector import Floats
 
 BLOOD_HU, BLOOD_SUV = 42.0, 1.6
 #: Lung is tissue with this uptake, thinned by air.

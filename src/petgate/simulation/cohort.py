@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Literal
@@ -10,17 +11,16 @@ from typing import Literal
 import numpy as np
 from pydantic import Field, NonNegativeInt, field_validator
 
-from petgate import atomic, hashing
-from petgate.cohort.importing.simulated import RECEIPT
-from petgate.cohort.manifest import SPLITS, Scan, write_cohort
-from petgate.errors import BadInput
+from petgate import hashing
+from petgate.cohort.manifest import SPLITS, Scan, voxel_text, write_cohort
+from petgate.cohort.simulated import RECEIPT, SIMULATED_COHORT
 from petgate.imaging.nifti import write_nifti
 from petgate.imaging.volume import Provenance, Volume
+from petgate.outputs import writing
 from petgate.settings import Record
-from petgate.simulation.exam import simulate_exam
-from petgate.simulation.phantom import SMALLEST_FIELD_OF_VIEW_MM
-from petgate.simulation.scanner import Scanner
-from petgate.workers import Workers, threads
+from petgate.simulation.exam import SMALLEST_FIELD_OF_VIEW_MM, simulate_exam
+from petgate.tomography.scanner import Scanner
+from petgate.workers import OnProgress, Workers, quietly, threads
 
 FORMAT = 1
 
@@ -44,19 +44,19 @@ def simulate_cohort(
     settings: Simulation,
     seed: int,
     out: Path,
-    report: Callable[[int, int], None] = lambda done, total: None,
+    report: OnProgress = quietly,
     open_workers: Callable[[], AbstractContextManager[Workers]] = threads,
 ) -> int:
     """Write the cohort whole or not at all, and return its number of scans."""
     out = out.resolve()
-    _require_replaceable(out)
     exams = [
         (split, number, visit)
         for split, count in settings.patients.items()
         for number in range(1, count + 1)
         for visit in range(1, (settings.holdout_visits if split == "holdout" else 1) + 1)
     ]
-    with atomic.staged_folder(out) as folder:
+    with writing(out, SIMULATED_COHORT) as folder:
+        folder.mkdir()
         scans = []
         # They must have stopped writing before a failed run's folder is cleared away.
         with open_workers() as workers:
@@ -66,7 +66,6 @@ def simulate_cohort(
         write_cohort(folder / "cohort.csv", scans)
         receipt = {"format": FORMAT, "seed": seed, "files": hashing.of_files(folder)}
         (folder / RECEIPT).write_text(json.dumps(receipt, indent=1) + "\n")
-        _require_replaceable(out)
     return len(scans)
 
 
@@ -78,10 +77,18 @@ def _write_exam(folder: Path, scanner: Scanner, seed: int, which: tuple[str, int
     affine = np.diag([*exam.spacing_mm, 1.0])
     affine[:3, 3] = -(np.array(exam.ac.shape) - 1) / 2 * exam.spacing_mm
     paths = {}
+    pet = Provenance(
+        simulated=True,
+        calibrated=True,
+        tracer="FDG",
+        scanner=f"petgate simulator {scanner.resolution_mm:g}mm",
+        reconstruction=f"OSEM {scanner.iterations}i {scanner.subsets}s {scanner.filter_mm:g}mm",
+        tof=False,
+    )
     for column in ("nac", "ac", "ct", "organs", "lesions"):
         provenance = Provenance(simulated=True)
         if column in ("nac", "ac"):
-            provenance = Provenance(simulated=True, corrected=column == "ac", calibrated=True, tracer="FDG")
+            provenance = replace(pet, corrected=column == "ac")
         paths[column] = folder / patient / str(visit) / f"{column}.nii.gz"
         write_nifti(Volume(getattr(exam, column), affine, provenance), paths[column])
     return Scan(
@@ -100,20 +107,8 @@ def _write_exam(folder: Path, scanner: Scanner, seed: int, which: tuple[str, int
         tracer="FDG",
         dose_mbq=exam.dose_mbq,
         uptake_min=exam.uptake_min,
+        scanner=pet.scanner,
+        reconstruction=pet.reconstruction,
+        tof=pet.tof,
+        voxel_mm=voxel_text(exam.spacing_mm),
     )
-
-
-def _require_replaceable(out: Path) -> None:
-    remedy = "Move it away, or simulate elsewhere with --out"
-    if out.is_file():
-        raise BadInput(out, "it is a file, not a folder", remedy)
-    try:
-        written = json.loads((out / RECEIPT).read_text())["files"] | {RECEIPT: hashing.of_path(out / RECEIPT)}
-    except (OSError, ValueError, KeyError, TypeError):
-        written = {}
-    for file in (path for path in out.rglob("*") if not path.is_dir() or path.is_symlink()):
-        expected = written.get(file.relative_to(out).as_posix())
-        if expected is None or expected != hashing.of_path(file):
-            raise BadInput(
-                file, "the simulator did not write this file, or it has been changed since", remedy
-            )

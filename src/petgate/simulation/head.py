@@ -3,9 +3,8 @@
 import numpy as np
 
 from petgate.imaging.labels import Organ
-from petgate.simulation.canvas import AIR_HU, Canvas
 from petgate.simulation.patient import Layout, Patient
-from petgate.simulation.shapes import Point
+from petgate.simulation.shapes import AIR_HU, Canvas, Point
 
 _CORTEX_MM = 15.0
 _SOFT_HU = 100.0

@@ -6,9 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from petgate.simulation.abdomen import liver_centre
-from petgate.simulation.canvas import Canvas
 from petgate.simulation.patient import Layout, Patient
-from petgate.simulation.shapes import Point
+from petgate.simulation.shapes import Canvas, Point
 from petgate.simulation.skeleton import HIP, ILIAC_WING, vertebra_at
 
 #: Each site's share of the lesions, and the largest diameter at which one starts there.
@@ -47,7 +46,7 @@ _NECROTIC_FROM_MM = 32.0
 
 
 @dataclass(frozen=True)
-class Lesion:
+class Tumour:
     site: str
     centre: Point
     diameter_mm: float
@@ -68,12 +67,12 @@ class Lesion:
         return diameter_mm, max(self.suv * change**1.3, 3.0)
 
 
-def draw_lesions(patient: Patient, rng: np.random.Generator) -> list[Lesion]:
+def draw_lesions(patient: Patient, rng: np.random.Generator) -> list[Tumour]:
     """Three to eight lesions, all in view. The first lasts through every visit."""
     wanted = rng.integers(3, 9)
     bottom, top = patient.scan_range
     trend = float(rng.choice([-0.22, 0.0, 0.15]))  # responding, stable or progressing
-    lesions: list[Lesion] = []
+    lesions: list[Tumour] = []
     while len(lesions) < wanted:
         site = str(rng.choice(list(SITES), p=[share for share, _ in SITES.values()]))
         smallest_mm = _SMALLEST_MM if lesions else _SMALLEST_TARGET_MM
@@ -87,7 +86,7 @@ def draw_lesions(patient: Patient, rng: np.random.Generator) -> list[Lesion]:
         appears = bool(lesions) and rng.random() < (0.35 if trend > 0 else 0.1)
         vanishes = bool(lesions) and not appears and rng.random() < (0.45 if trend < 0 else 0.1)
         lesions.append(
-            Lesion(
+            Tumour(
                 site=site,
                 centre=centre,
                 diameter_mm=diameter_mm,
@@ -102,7 +101,7 @@ def draw_lesions(patient: Patient, rng: np.random.Generator) -> list[Lesion]:
     return lesions
 
 
-def paint_lesions(canvas: Canvas, lesions: list[Lesion], visit: int, physiology: np.random.Generator) -> None:
+def paint_lesions(canvas: Canvas, lesions: list[Tumour], visit: int, physiology: np.random.Generator) -> None:
     """Lesions are numbered by their place in the list, and the organ mask keeps their host's label."""
     for number, lesion in enumerate(lesions, start=1):
         if (state := lesion.at(visit)) is None:
@@ -128,7 +127,7 @@ def paint_lesions(canvas: Canvas, lesions: list[Lesion], visit: int, physiology:
         canvas.lesions[near.box][distance <= np.sort(distance, axis=None)[voxels - 1]] = number
 
 
-def _too_close(centre: Point, diameter_mm: float, other: Lesion) -> bool:
+def _too_close(centre: Point, diameter_mm: float, other: Tumour) -> bool:
     return math.dist(centre, other.centre) < _MOST_GROWTH * (diameter_mm + other.diameter_mm) / 2 + 12
 
 

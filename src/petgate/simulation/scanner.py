@@ -1,61 +1,79 @@
-"""The settings of a simulated scanner."""
+"""What a simulated patient meets in the scanner: its bed, and the counting of photons."""
 
-import math
-from dataclasses import dataclass
+import numpy as np
 
-#: Coarse grids still need this many views, or each subset would see the body from too few sides.
-_FEWEST_VIEWS = 96
+from petgate.simulation.shapes import AIR_HU, Canvas
+from petgate.tomography.projector import Floats
+from petgate.tomography.scanner import Scanner as Scanner
+from petgate.tomography.scanner import Sinogram
+
+_HALF_WIDTH_MM = 205.0
+_SHELL_DENSITY = 1.1
+_FLAT_TOP_HALF_WIDTH_MM = 240.0
 
 
-@dataclass(frozen=True)
-class Scanner:
-    """An image grid, a detector and a reconstruction. Widths are full widths at half maximum."""
+def paint_bed(
+    canvas: Canvas, scanner: Scanner, anatomy: np.random.Generator, gap_mm: float = 0.0, weight: float = 1.0
+) -> None:
+    """A foam mattress on a curved, foam-filled carbon-fibre shell, brought up to the patient's back."""
+    mattress_mm, shell_mm = anatomy.uniform(15, 28), anatomy.uniform(1.5, 4.0)
+    sag_mm, foam_density = anatomy.uniform(5, 35), anatomy.uniform(0.04, 0.12)
+    x, y = _positions_mm(scanner)
+    outward = np.minimum((x / _HALF_WIDTH_MM) ** 2, 1)
+    thickness_mm = anatomy.uniform(35, 55) * np.sqrt(1 - outward**2)
+    level_mm = y - sag_mm * outward
+    sunk_mm = 0.5 * mattress_mm - gap_mm
+    depth_mm = level_mm[canvas.organs.any(axis=2)].min() + sunk_mm - level_mm
 
-    matrix: int
-    pixel_mm: float
-    slice_mm: float
-    resolution_mm: float = 5.5
-    #: Unscattered counts that 1 kBq would give over the whole acquisition if nothing attenuated them.
-    counts_per_kbq: float = 2300.0
-    #: Scatter's share of scattered plus unscattered counts, in a slim and in a large cross-section.
-    scatter_fraction: tuple[float, float] = (0.15, 0.35)
-    scatter_radial_mm: float = 220.0
-    scatter_axial_mm: float = 40.0
-    #: Random coincidences, as a share of all counts.
-    randoms_fraction: float = 0.15
-    iterations: int = 2
-    subsets: int = 16
-    filter_mm: float = 6.0
-    axial_filter_mm: float = 4.5
+    density = foam_density * _layer(depth_mm, 0, mattress_mm + thickness_mm, scanner)
+    for top_mm in (mattress_mm, mattress_mm + thickness_mm):
+        density += _SHELL_DENSITY * _layer(depth_mm, top_mm, top_mm + shell_mm, scanner)
+    _add(canvas, weight * density * (outward < 1), scanner)
 
-    def __post_init__(self) -> None:
-        for name in ("matrix", "pixel_mm", "slice_mm", "counts_per_kbq", "iterations", "subsets"):
-            if not 0 < getattr(self, name) < math.inf:
-                raise ValueError(f"{name} is {getattr(self, name)}; it must be above 0")
-        for name in (
-            "resolution_mm",
-            "scatter_radial_mm",
-            "scatter_axial_mm",
-            "filter_mm",
-            "axial_filter_mm",
-        ):
-            if not 0 <= getattr(self, name) < math.inf:
-                raise ValueError(f"{name} is {getattr(self, name)}; it must be 0 or more")
-        if not 0 <= self.scatter_fraction[0] <= self.scatter_fraction[1] < 1:
-            raise ValueError(f"scatter_fraction is {self.scatter_fraction}; it must rise from 0 to below 1")
-        if not 0 <= self.randoms_fraction < 1:
-            raise ValueError(f"randoms_fraction is {self.randoms_fraction}; it must be from 0 to below 1")
-        if self.subsets > self.views:
-            raise ValueError(f"subsets is {self.subsets}; it must not exceed the {self.views} views")
 
-    @property
-    def spacing_mm(self) -> tuple[float, float, float]:
-        return (self.pixel_mm, self.pixel_mm, self.slice_mm)
+def paint_flat_top(
+    canvas: Canvas, scanner: Scanner, gap_mm: float, thickness_mm: float, density: float
+) -> None:
+    """The board that radiotherapy lays over the bed, so that the patient lies as for treatment."""
+    x, y = _positions_mm(scanner)
+    depth_mm = y[canvas.organs.any(axis=2)].min() - scanner.pixel_mm / 2 - gap_mm - y
+    board = _layer(depth_mm, 0, thickness_mm, scanner) * (np.abs(x) < _FLAT_TOP_HALF_WIDTH_MM)
+    _add(canvas, density * board, scanner)
 
-    @property
-    def field_of_view_mm(self) -> float:
-        return self.matrix * self.pixel_mm
 
-    @property
-    def views(self) -> int:
-        return max(self.matrix, _FEWEST_VIEWS)
+def paint_rails(canvas: Canvas, scanner: Scanner, rng: np.random.Generator, gap_mm: float) -> None:
+    """The keel, rails or second cradle of a heavy bed: bars along it, alike on both sides."""
+    x, y = _positions_mm(scanner)
+    depth_mm = y[canvas.organs.any(axis=2)].min() - gap_mm - y
+    for _ in range(rng.integers(1, 4)):
+        aside_mm, half_width_mm = rng.choice([0, rng.uniform(60, 190)]), rng.uniform(10, 90)
+        top_mm, thickness_mm = rng.uniform(0, 70), rng.uniform(5, 25)
+        bars = _layer(depth_mm, top_mm, top_mm + thickness_mm, scanner)
+        bars *= np.abs(np.abs(x) - aside_mm) < half_width_mm
+        _add(canvas, rng.uniform(3, 10) / thickness_mm * bars, scanner)
+
+
+def _positions_mm(scanner: Scanner) -> tuple[Floats, Floats]:
+    centres_mm = (np.arange(scanner.matrix, dtype=np.float32) - (scanner.matrix - 1) / 2) * scanner.pixel_mm
+    x, y = np.meshgrid(centres_mm, centres_mm, indexing="ij")
+    return x, y
+
+
+def _layer(depth_mm: Floats, top_mm: float | Floats, bottom_mm: float | Floats, scanner: Scanner) -> Floats:
+    """The share of each pixel that lies between two depths."""
+    top, bottom = (np.clip((mm - depth_mm) / scanner.pixel_mm + 0.5, 0, 1) for mm in (top_mm, bottom_mm))
+    return np.asarray(bottom - top, np.float32)
+
+
+def _add(canvas: Canvas, density: Floats, scanner: Scanner) -> None:
+    x, y = _positions_mm(scanner)
+    seen = density * (np.hypot(x, y) <= x.max())
+    canvas.hu += -AIR_HU * seen[:, :, None] * (canvas.organs == 0)
+
+
+def count(expected: Sinogram, kbq_ml_per_suv: float, scanner: Scanner, rng: np.random.Generator) -> Sinogram:
+    """Draw Poisson counts. Their total follows from activity and volume alone, whatever the grid."""
+    ml_per_mm = scanner.pixel_mm * scanner.slice_mm / 1000
+    counts_per_suv_mm = scanner.counts_per_kbq * kbq_ml_per_suv * ml_per_mm / scanner.views
+    prompts = rng.poisson(expected.prompts * counts_per_suv_mm) / counts_per_suv_mm
+    return Sinogram(prompts.astype(np.float32), expected.survival, expected.scatter, expected.randoms)

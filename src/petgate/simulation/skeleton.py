@@ -3,10 +3,9 @@
 import numpy as np
 
 from petgate.imaging.labels import Organ
-from petgate.simulation.canvas import Canvas, Region
-from petgate.simulation.habitus import Habitus
-from petgate.simulation.projector import Floats
-from petgate.simulation.shapes import Point, Points, bands
+from petgate.simulation.patient import Habitus
+from petgate.simulation.shapes import Block, Canvas, Point, Points, bands
+from petgate.tomography.projector import Floats
 
 #: The middle and the radius of the vertebral bodies, from the sacrum's tip to the skull.
 _SPINE_Z = (-850, -795, -745, -680, -580, -480, -400, -300, -160)
@@ -31,7 +30,7 @@ def spine_column(points: Points) -> Floats:
 def paint_skeleton(
     canvas: Canvas, habitus: Habitus, cavity: Floats, raised_mm: float, marrow_suv: float, density: float
 ) -> None:
-    def bone(region: Region, distance: Floats, cortex_mm: float, suv: float) -> None:
+    def bone(region: Block, distance: Floats, cortex_mm: float, suv: float) -> None:
         canvas.paint(region, distance, 520 * density, 0.5 * suv, Organ.REST)
         canvas.paint(region, distance + cortex_mm, 190 * density, suv)
 

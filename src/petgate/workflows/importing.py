@@ -6,27 +6,26 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, nullco
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
-from petgate.cohort.importing import simulated
 from petgate.cohort.importing.archive import unpacked
-from petgate.cohort.importing.exam import Skipped, Survey
 from petgate.cohort.importing.key import KEY_NAME, Key
-from petgate.cohort.importing.listing import survey_table
-from petgate.cohort.importing.merge import Outcome, enrol, merge_rows, require_whole_key, take
-from petgate.cohort.importing.tree import survey_tree
+from petgate.cohort.importing.listing import table_inventory
+from petgate.cohort.importing.merge import ExamOutcome, enrol, merge_rows, require_whole_key, take
+from petgate.cohort.importing.source import Inventory, Skipped
+from petgate.cohort.importing.tree import tree_inventory
 from petgate.cohort.importing.visits import match_lesions
-from petgate.cohort.manifest import COLUMNS, Scan, parse_cohort, read_cohort, visits_by_patient, write_cohort
+from petgate.cohort.manifest import Scan, parse_cohort, read_cohort, visits_by_patient, write_cohort
+from petgate.cohort.simulated import delete_simulated, require_unmixed, simulators_files
 from petgate.errors import BadInput
 from petgate.imaging.dicom.series import list_files
-from petgate.imaging.masks.names import NameMap, read_name_map
+from petgate.imaging.masks.structure import NameMap, read_name_map
+from petgate.outputs import INTERNAL, sole_writer, write_text, writing
 from petgate.workflows.workspace import Workspace
 
 Progress = Callable[[str, int], AbstractContextManager[Callable[[], None]]]
 
 
 @dataclass(frozen=True)
-class Request:
+class ImportRequest:
     source: Path
     names: Path | None = None
     prefer: tuple[str, ...] = ()
@@ -37,8 +36,8 @@ class Request:
 
 
 @dataclass(frozen=True, repr=False)
-class Report:
-    outcomes: tuple[Outcome, ...]
+class ImportReport:
+    outcomes: tuple[ExamOutcome, ...]
     skipped: tuple[tuple[str | None, Skipped], ...]  # with the patient's pseudonym, if there is one
     cohort: tuple[Scan, ...]
     where: Callable[[Path], str]  # a path as the user knows it, also inside a zip
@@ -46,7 +45,7 @@ class Report:
 
     @property
     def imported(self) -> int:
-        return sum(outcome.receipt is not None for outcome in self.outcomes)
+        return sum(outcome.prepared is not None for outcome in self.outcomes)
 
     @property
     def faults(self) -> int:
@@ -55,8 +54,8 @@ class Report:
 
 
 def import_source(
-    workspace: Workspace, request: Request, progress: Progress = lambda *_: nullcontext(lambda: None)
-) -> Report:
+    workspace: Workspace, request: ImportRequest, progress: Progress = lambda *_: nullcontext(lambda: None)
+) -> ImportReport:
     workspace.require_data_pulled()
     names = read_name_map(request.names)
     source = request.source
@@ -76,86 +75,74 @@ def import_source(
         def where(path: Path) -> str:
             return str((source / path.relative_to(root) if path.is_relative_to(root) else path).absolute())
 
-        survey = _survey(root, workspace, names, request, progress)
-        return _merge(survey, workspace, names, request, progress, where)
+        inventory = _inventory(root, workspace, names, request, progress)
+        return _merge(inventory, workspace, names, request, progress, where)
 
 
 @contextmanager
 def _sole_importer(workspace: Workspace) -> Iterator[None]:
-    try:
-        workspace.private.mkdir(exist_ok=True)
+    with sole_writer(workspace.private / "import.lock", workspace.root, "another import is running here"):
         workspace.private.chmod(0o700)
         # The key must stay out of git even if the workspace's own list is edited.
-        (workspace.private / ".gitignore").write_text("*\n")
-        lock = FileLock(workspace.private / "import.lock", timeout=0).acquire()
-    except Timeout:
-        raise BadInput(workspace.root, "another import is running here", "Wait for it to end") from None
-    except OSError as error:
-        raise BadInput(workspace.private, f"it cannot be written ({error.strerror})", "Mend that") from None
-    with lock:
-        for folder in (
-            workspace.private,
-            workspace.data,
-            *workspace.data.glob("pt-*/"),
-            *workspace.data.glob("pt-*/exam*/"),
-        ):
-            for left_by_a_kill in list(folder.glob(".partial-*")):
-                shutil.rmtree(left_by_a_kill)
+        write_text(workspace.private / ".gitignore", "*\n", INTERNAL)
+        workspace.remove_abandoned_scratch()
         yield
 
 
-def _survey(root: Path, workspace: Workspace, names: NameMap, request: Request, progress: Progress) -> Survey:
+def _inventory(
+    root: Path, workspace: Workspace, names: NameMap, request: ImportRequest, progress: Progress
+) -> Inventory:
     if root.is_file():
         if root.suffix.lower() not in (".csv", ".tsv", ".txt"):
             raise BadInput(root, "it is not a folder, a .zip or a .csv", "Name one of those")
-        return survey_table(root, names)
+        return table_inventory(root, names)
     data = workspace.data.resolve()
     inside = root / data.relative_to(root.resolve()) if data.is_relative_to(root.resolve()) else None
     files = [file for file in list_files(root) if not (inside and file.is_relative_to(inside))]
     with progress("Reading headers", len(files)) as advance:
-        return survey_tree(files, root, names, request.prefer, advance)
+        return tree_inventory(files, root, names, request.prefer, advance)
 
 
 def _merge(
-    survey: Survey,
+    inventory: Inventory,
     workspace: Workspace,
     names: NameMap,
-    request: Request,
+    request: ImportRequest,
     progress: Progress,
     where: Callable[[Path], str],
-) -> Report:
+) -> ImportReport:
     data, key_path = workspace.data, workspace.private / KEY_NAME
     key = Key.read(key_path)
     require_whole_key(key, data, key_path)
-    doomed = simulated.simulators_files(data) if request.replace_simulated else set()
+    doomed = simulators_files(data) - {workspace.cohort_csv} if request.replace_simulated else set()
     rows = [row for row in _present_rows(workspace.cohort_csv) if row.ac not in doomed]
-    exams = enrol(survey.exams, key, rows, where)
+    exams = enrol(inventory.exams, key, rows, where, request.split)
     if not request.mix:
         pets = [image for exam in exams for column, image in exam.images.items() if column != "ct"]
-        simulated.require_unmixed({image.simulated for image in pets}, rows, data)
+        require_unmixed({image.simulated for image in pets}, rows, data)
     if exams and not request.dry_run:
         key.write(key_path)  # before any image: a folder whose pseudonym is lost belongs to nobody
-    outcomes = []
+    outcomes, in_cohort = [], {row.ac.parent for row in rows if row.ac}
     with progress("Converting exams", len(exams)) as advance:
         for exam in exams:
-            outcomes.append(take(exam, key, data, names, request.dry_run))
+            outcomes.append(take(exam, key, data, names, in_cohort, request.dry_run))
             advance()
     cohort, outcomes = merge_rows(outcomes, key, rows, request.split)
-    pseudonyms = {identity: patient.pseudonym for identity, patient in key.patients.items()}
-    skipped = tuple(
-        (pseudonyms.get(one.person.identity) if one.person else None, one) for one in survey.skipped
-    )
-    report = Report(tuple(outcomes), skipped, tuple(cohort), where)
+    found = [(one.person and key.find(one.person), one) for one in inventory.skipped]
+    skipped = tuple((patient.pseudonym if patient else None, one) for patient, one in found)
+    report = ImportReport(tuple(outcomes), skipped, tuple(cohort), where)
     if request.dry_run or not report.imported:
         return report
-    key.write(key_path)
     touched = {outcome.pseudonym for outcome in outcomes}
     for patient, visits in visits_by_patient(cohort).items():
         if patient in touched:
             match_lesions(visits)
     report = replace(report, old_table=_keep_users_table(workspace))
     write_cohort(workspace.cohort_csv, cohort)
-    simulated.delete(doomed, data)
+    key.write(
+        key_path
+    )  # after the table, or a row that a kill has lost would pass for one that the user deleted
+    delete_simulated(doomed, data)
     workspace.version_data()
     return report
 
@@ -168,9 +155,12 @@ def _present_rows(path: Path) -> tuple[Scan, ...]:
 
 
 def _keep_users_table(workspace: Workspace) -> Path | None:
-    """Writing the cohort drops any column that a user has added."""
+    """Writing the cohort keeps every cell, but not a title or another separator."""
     table = workspace.cohort_csv
-    if not table.exists() or table.read_bytes().splitlines()[:1] == [",".join(COLUMNS).encode()]:
+    if not table.exists() or table.read_bytes().startswith(b"patient,visit,"):
         return None
     number = len(list(workspace.private.glob("cohort-before-import-*.csv"))) + 1
-    return Path(shutil.copyfile(table, workspace.private / f"cohort-before-import-{number}.csv"))
+    copy = workspace.private / f"cohort-before-import-{number}.csv"
+    with writing(copy, INTERNAL) as staged:
+        shutil.copyfile(table, staged)
+    return copy

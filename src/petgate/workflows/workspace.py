@@ -5,16 +5,25 @@ import shutil
 import subprocess
 import sys
 import sysconfig
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
-from pydantic import Field, StringConstraints
+from pydantic import BaseModel, ConfigDict, Field, StringConstraints
+from ruamel.yaml import YAML
 
 import petgate
-from petgate import atomic
+from petgate.cohort.manifest import Scan
 from petgate.errors import BadInput
-from petgate.settings import Record, read_settings
+from petgate.evaluation.gate import Policy
+from petgate.evaluation.task import Task
+from petgate.models.lineage import Recipe
+from petgate.models.model import kind_name, kind_named, require_task
+from petgate.outputs import EMPTY_FOLDER, INTERNAL, remove_abandoned, require_replaceable, write_text, writing
+from petgate.settings import Record, read_settings, validate
+from petgate.simulation.cohort import Simulation
 
 #: Names become parts of paths, of shell commands in dvc.yaml, and of registry queries.
 Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z][A-Za-z0-9_-]*$")]
@@ -40,6 +49,7 @@ class Params(Record):
     seed: int = Field(ge=0)
     models: tuple[Name, ...] = Field(min_length=1)
     policies: dict[str, Name]  # by task
+    registry: str | None = None  # a shared store that may hold models with patients' images in them
 
 
 @dataclass(frozen=True)
@@ -64,6 +74,7 @@ class Workspace:
                 "this folder is in no workspace",
                 "Change to one, or make one: petgate init DIR",
             )
+        _remove_abandoned_once(workspace)
         return workspace
 
     @classmethod
@@ -113,11 +124,16 @@ class Workspace:
     def policy_file(self, name: str) -> Path:
         return self._named("evaluation", "policy", name)
 
+    def remove_abandoned_scratch(self) -> None:
+        """Delete what killed commands have left half-written, wherever in the workspace petgate writes."""
+        places = ("data/", "data/*/", "data/*/*/", "results/**/", "models/", "models/*/", ".petgate/")
+        remove_abandoned([self.root, *(folder for place in places for folder in self.root.glob(place))])
+
     def version_data(self, simulated: bool = False) -> None:
         """Record the present `data/` in `data.dvc`."""
         self.run("dvc", "add", "--quiet", "data")
         pointer = self.root / "data.dvc"
-        atomic.write_text(pointer, _SIMULATED * simulated + pointer.read_text().replace(_SIMULATED, ""))
+        write_text(pointer, _SIMULATED * simulated + pointer.read_text().replace(_SIMULATED, ""), INTERNAL)
 
     def require_data_pulled(self) -> None:
         """In a fresh clone, writing `data/` would silently put a new cohort in the versioned one's place."""
@@ -152,12 +168,14 @@ class Workspace:
         return files[name]
 
 
+_remove_abandoned_once = cache(Workspace.remove_abandoned_scratch)
+
+
 def create_workspace(folder: Path, profile: str = "demo") -> Workspace:
     """Copy the template into a new or empty folder, and put it under git and DVC."""
     template = Workspace.template()
     template.profile_file(profile)
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise BadInput(folder, "it exists and is not an empty folder", "Name a new or empty folder")
+    require_replaceable(EMPTY_FOLDER, folder)
     workspace = Workspace(folder.absolute())
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -186,3 +204,71 @@ def _fill(workspace: Workspace, template: Workspace, profile: str) -> None:
     with (workspace.root / ".dvc" / "config").open("a") as config:
         config.write("[core]\n    analytics = false\n    check_update = false\n")
     workspace.run("git", "add", ".")
+
+
+class Profile(Record):
+    simulation: Simulation
+    training: dict[str, dict[str, Any]]  # by task, for whatever a recipe leaves unsaid
+
+
+class _RecipeFile(BaseModel):
+    model_config = ConfigDict(extra="allow")  # the kind's own recipe type judges the other keys
+
+    task: str = "attenuation"
+    profiles: dict[str, dict[str, Any]] = {}
+
+
+def read_profile(workspace: Workspace, name: str | None = None) -> Profile:
+    return read_settings(workspace.profile_file(name), Profile)
+
+
+def read_recipe(workspace: Workspace, name: str) -> Recipe:
+    """The profile's training settings, overridden by the recipe's own."""
+    path, profile = workspace.recipe_file(name), workspace.params().profile
+    file = read_settings(path, _RecipeFile)
+    for listed in file.profiles:
+        workspace.profile_file(listed)
+    general, particular = file.model_extra or {}, file.profiles.get(profile, {})
+    if twice := sorted(general.keys() & particular.keys()):
+        raise BadInput(path, f"{twice[0]} is set both at the top and for the profile {profile}", "Keep one")
+    own = general | particular
+    chosen = kind_name(require_task(file.task), own)
+    kind = kind_named(chosen)
+    defaults = read_profile(workspace).training.get(kind.task, {}) if kind.takes_profile else {}
+    own.pop("kind", None)
+    return Recipe(name, path, chosen, validate(defaults | own, kind.recipe, path))
+
+
+def read_recipes(workspace: Workspace) -> list[Recipe]:
+    """Those that `params.yaml` lists."""
+    return [read_recipe(workspace, name) for name in workspace.params().models]
+
+
+def drop_untrainable(workspace: Workspace, scans: Sequence[Scan]) -> dict[str, str]:
+    """Take out of `params.yaml` the models for which these scans lack a kind of image, and say which.
+
+    If that is all of them, nothing is changed: the pipeline's check will explain.
+    """
+    recipes = read_recipes(workspace)
+    dropped = {recipe.name: missing for recipe in recipes if (missing := recipe.lacking(scans))}
+    if len(dropped) in (0, len(recipes)):
+        return {}
+    path, yaml = workspace.root / "params.yaml", YAML()  # it keeps the comments
+    params = yaml.load(path)
+    for name in dropped:
+        params["models"].remove(name)
+    with writing(path, INTERNAL) as partial:
+        yaml.dump(params, partial)
+    return dropped
+
+
+def policy_for(task: Task, workspace: Workspace, name: str | None = None) -> Policy:
+    """The policy of this name or at this path; or else the one that `params.yaml` gives the task."""
+    if name and (Path(name).suffix or Path(name).name != name):
+        return task.gate.read_policy(Path(name))
+    name = name or workspace.params().policies.get(task.name)
+    if name is None:
+        raise BadInput(
+            workspace.root / "params.yaml", f"policies has no {task.name}", "Name a file of evaluation/"
+        )
+    return task.gate.read_policy(workspace.policy_file(name))

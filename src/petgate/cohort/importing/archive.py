@@ -6,11 +6,11 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from petgate.errors import BadInput
 from petgate.imaging.dicom.file import MAX_FILE_BYTES
 from petgate.imaging.dicom.series import MAX_FILES
+from petgate.outputs import scratch_folder
 
 MAX_UNPACKED_BYTES = 100_000_000_000
 #: Scans shrink two- to tenfold. A small archive may do better: phantoms and masks are mostly zeros.
@@ -23,15 +23,15 @@ _UNPACK_IT = "If it is sound, unpack it yourself and import the folder"
 @contextmanager
 def unpacked(path: Path, scratch: Path | None) -> Iterator[Path]:
     """Yield a folder that only this user can open, and delete it afterwards."""
-    with TemporaryDirectory(prefix=".partial-", dir=scratch) as folder:
+    with scratch_folder(scratch) as folder:
         try:
             with zipfile.ZipFile(path) as archive:
-                _require_within_limits(archive.infolist(), path, Path(folder))
+                _require_within_limits(archive.infolist(), path, folder)
                 # zipfile keeps each member inside the folder, and stops it at the size that it claims.
                 archive.extractall(folder)
         except (zipfile.BadZipFile, zlib.error, EOFError, OSError, ValueError, NotImplementedError):
             raise BadInput(path, "it is damaged, cut short or cannot be unpacked", "Copy it again") from None
-        yield Path(folder)
+        yield folder
 
 
 def _require_within_limits(members: list[zipfile.ZipInfo], path: Path, folder: Path) -> None:

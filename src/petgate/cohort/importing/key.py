@@ -5,18 +5,24 @@ import hmac
 import os
 import re
 import secrets
+from collections import defaultdict
+from itertools import combinations
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field, ValidationError, model_validator
+from scipy.cluster.hierarchy import DisjointSet
 
-from petgate import atomic
-from petgate.cohort.importing.exam import Exam, Facts, Person
+from petgate.cohort.importing.source import Exam, Person
+from petgate.cohort.manifest import cell_text, likely_identity_of
 from petgate.errors import BadInput
+from petgate.outputs import INTERNAL, writing
 
 KEY_NAME = "pseudonyms.json"
 #: No digits and no vowels, so that a pseudonym spells no name and resembles no hospital number.
 _LETTERS = "bcdfghjkmnpqrstvwxz"
+#: More IDs than this with one name and birth date are an anonymiser's work, not one person's.
+_MOST_IDS_OF_ONE_PERSON = 3
 
 
 class KnownExam(BaseModel):
@@ -24,7 +30,16 @@ class KnownExam(BaseModel):
     day: float | None
     label: str
     source: str
-    facts: Facts = Facts()  # as last written to the cohort, to tell a user's edit from a stale cell
+    #: What an import last gave each cell of its row, to tell a user's edit from a stale cell.
+    cells: dict[str, str] = {}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _facts_as_cells(cls, stored: Any) -> Any:
+        """Stored keys may hold `facts`: the same, for fewer columns and not as text."""
+        facts = stored.get("facts", {}) if isinstance(stored, dict) else {}
+        cells = {name: cell_text(value, Path()) for name, value in facts.items() if value is not None}
+        return stored | {"cells": cells} if cells else stored
 
 
 class KnownPatient(BaseModel):
@@ -37,12 +52,14 @@ class KnownPatient(BaseModel):
 
     def contradicts(self, person: Person) -> bool:
         """Anonymisers give many people one ID. A changed surname or a typing slip is still one person."""
-        ours, theirs = (set(re.findall(r"\w+", name.casefold())) for name in (self.name, person.name))
+        ours, theirs = _name_parts(self.name), _name_parts(person.name)
         other_name = bool(ours and theirs) and 2 * len(ours & theirs) < min(len(ours), len(theirs))
         return other_name or bool(self.born and person.born and self.born != person.born)
 
 
 class Key(BaseModel):
+    """`patients` is by `Person.identity`."""
+
     format: Literal[1] = 1
     secret: str = Field(default_factory=secrets.token_hex)
     patients: dict[str, KnownPatient] = {}
@@ -55,31 +72,67 @@ class Key(BaseModel):
             raise BadInput(path, "the pseudonym key is damaged or unreadable", "Restore your copy") from None
 
     def write(self, path: Path) -> None:
-        with atomic.staged(path) as partial:
+        with writing(path, INTERNAL) as partial:
             partial.touch(mode=0o600)
             with partial.open("w", encoding="utf-8") as stream:
                 stream.write(self.model_dump_json(indent=1) + "\n")
                 stream.flush()
                 os.fsync(stream.fileno())  # nothing can rebuild it
 
+    def find(self, person: Person) -> KnownPatient | None:
+        """By the ID; or by a like ID, such as 48213 for 0048213, with the same name and birth date."""
+        if person.identity in self.patients or not (person.name and person.born):
+            return self.patients.get(person.identity)
+        same = (
+            known
+            for known in self.patients.values()
+            if known.born == person.born
+            and _name_parts(known.name) == _name_parts(person.name)
+            and likely_identity_of(known.id) == likely_identity_of(person.id)
+        )
+        return next(same, None)
+
     def patient(self, person: Person) -> KnownPatient:
-        """Pseudonyms are random: no list of hospital numbers can be tried against them."""
+        """Found, or else entered. Pseudonyms are random: no list of hospital numbers can be tried on them."""
         taken = {known.pseudonym for known in self.patients.values()}
-        while person.identity not in self.patients:
+        while (known := self.find(person)) is None:
             pseudonym = "pt-" + "".join(secrets.choice(_LETTERS) for _ in range(6))
             if pseudonym not in taken:
-                known = KnownPatient(pseudonym=pseudonym, id=person.id, name=person.name, born=person.born)
-                self.patients[person.identity] = known
-        return self.patients[person.identity]
+                self.patients[person.identity] = KnownPatient(
+                    pseudonym=pseudonym, id=person.id, name=person.name, born=person.born
+                )
+        return known
+
+    def possible_twins(self) -> dict[str, list[KnownPatient]]:
+        """By pseudonym, the other patients who may be the same person, and so must share the split.
+
+        They have like IDs and nothing that tells them apart; or unlike IDs, with one name and birth date.
+        """
+        by_id: dict[str, list[KnownPatient]] = defaultdict(list)
+        by_person: dict[object, list[KnownPatient]] = defaultdict(list)
+        for known in self.patients.values():
+            by_id[likely_identity_of(known.id)] += [known] * bool(known.id)
+            by_person[_name_parts(known.name), known.born] += [known] * bool(known.name and known.born)
+        groups = DisjointSet(known.pseudonym for known in self.patients.values())
+        for alike in (*by_id.values(), *(g for g in by_person.values() if len(g) <= _MOST_IDS_OF_ONE_PERSON)):
+            for one, other in combinations(alike, 2):
+                if not one.contradicts(Person(other.id, other.name, other.born)):
+                    groups.merge(one.pseudonym, other.pseudonym)
+        named = {known.pseudonym: known for known in self.patients.values()}
+        return {name: [named[other] for other in sorted(groups.subset(name) - {name})] for name in named}
 
     def exam(self, exam: Exam, source: str) -> KnownExam:
         exams = self.patient(exam.person).exams
         folder = exams[exam.key].folder if exam.key in exams else f"exam{len(exams) + 1}"
         source = source.encode(errors="replace").decode()  # a path need not be valid text
-        facts = exams[exam.key].facts if exam.key in exams else Facts()
-        exams[exam.key] = KnownExam(folder=folder, day=exam.day, label=exam.label, source=source, facts=facts)
+        cells = exams[exam.key].cells if exam.key in exams else {}
+        exams[exam.key] = KnownExam(folder=folder, day=exam.day, label=exam.label, source=source, cells=cells)
         return exams[exam.key]
 
     def seal(self, text: str) -> str:
         """A digest that shows a change, but cannot be matched against a PACS without the key."""
         return hmac.new(self.secret.encode(), text.encode(), hashlib.sha256).hexdigest()[:32]
+
+
+def _name_parts(name: str) -> frozenset[str]:
+    return frozenset(re.findall(r"\w+", name.casefold()))

@@ -7,41 +7,38 @@ from pathlib import Path
 from typing import Literal
 
 from petgate import hashing
-from petgate.cohort.importing.exam import (
+from petgate.cohort.importing.source import (
+    MASK_MODALITIES,
     Exam,
-    Facts,
-    Image,
+    ExamFacts,
+    Inventory,
     MaskFile,
     Person,
-    Survey,
+    SourceImage,
     acquisition_day,
     acquisition_key,
     ct_image,
-    pet_image,
-)
-from petgate.cohort.importing.mask_files import (
-    MASK_MODALITIES,
     dicom_masks,
     is_nifti,
     nifti_masks,
+    pet_image,
     referenced_frames,
 )
-from petgate.cohort.importing.simulated import is_simulated
 from petgate.cohort.manifest import Scan, in_time_order, read_cohort, visits_by_patient
+from petgate.cohort.simulated import is_simulated
 from petgate.errors import BadInput
-from petgate.imaging.dicom import patient
-from petgate.imaging.dicom.choose import choose_ct, choose_pet, series_in
-from petgate.imaging.dicom.patient import Supplied
+from petgate.imaging.dicom.folder import choose_ct, choose_pet, series_in
 from petgate.imaging.dicom.series import Series, list_files
+from petgate.imaging.dicom.suv import Supplied, from_header
 from petgate.imaging.masks.label_maps import stem_of
-from petgate.imaging.masks.names import NameMap
+from petgate.imaging.masks.structure import NameMap
 from petgate.imaging.read import read_ct, read_pet
 
 _ROUNDING = 0.02
 _MASK_COLUMNS: tuple[Literal["organs", "lesions", "regions"], ...] = ("organs", "lesions", "regions")
 
 
-def survey_table(path: Path, names: NameMap) -> Survey:
+def table_inventory(path: Path, names: NameMap) -> Inventory:
     exams = []
     for visits in visits_by_patient(read_cohort(path).scans).values():
         if len({scan.split for scan in visits}) > 1:
@@ -52,7 +49,7 @@ def survey_table(path: Path, names: NameMap) -> Survey:
         if in_time_order(visits) and days != sorted(days):  # an anonymiser has shifted the headers' dates
             own = [replace(exam, day=_day(scan)) for exam, scan in zip(own, visits, strict=True)]
         exams += own
-    return Survey(tuple(exams))
+    return Inventory(tuple(exams))
 
 
 def _exam(scan: Scan, table: Path, names: NameMap) -> Exam:
@@ -65,8 +62,8 @@ def _exam(scan: Scan, table: Path, names: NameMap) -> Exam:
         line=scan.line,
         split=scan.split,
     )
-    facts = Facts(**{name: getattr(scan, name) for name in Facts.model_fields})
-    images: dict[str, Image] = {}
+    facts = ExamFacts(**{name: getattr(scan, name) for name in ExamFacts.model_fields})
+    images: dict[str, SourceImage] = {}
     series: list[Series] = []
     masks: dict[Path, MaskFile] = {}
     try:
@@ -74,7 +71,7 @@ def _exam(scan: Scan, table: Path, names: NameMap) -> Exam:
             path = getattr(scan, column)
             if path and not _existing(path).is_dir():
                 load = partial(read_ct if column == "ct" else read_pet, path)
-                images[column] = Image(load, hashing.of_path(path), is_simulated(path))
+                images[column] = SourceImage(load, hashing.of_path(path), is_simulated(path))
             elif path and column == "ct":
                 series.append(choose_ct(series_in(path)))
                 images[column], _ = ct_image(series[-1])
@@ -111,7 +108,7 @@ def _existing(path: Path) -> Path:
     return path
 
 
-def _require_agreement(header: Facts, scan: Scan, table: Path) -> None:
+def _require_agreement(header: ExamFacts, scan: Scan, table: Path) -> None:
     """Either may be the wrong one, and the SUV depends on which."""
     for name in ("weight_kg", "dose_mbq"):
         typed, found = getattr(scan, name), getattr(header, name)
@@ -122,7 +119,7 @@ def _require_agreement(header: Facts, scan: Scan, table: Path) -> None:
 
 def _what_the_header_lacks(series: Series, scan: Scan) -> Supplied:
     fields = ("weight_kg", "height_cm", "dose_mbq")
-    lacking = {name: getattr(scan, name) for name in fields if not patient.from_header(series, name)}
+    lacking = {name: getattr(scan, name) for name in fields if not from_header(series, name)}
     return Supplied(sex=scan.sex, **lacking)
 
 

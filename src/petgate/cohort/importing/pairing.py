@@ -8,21 +8,21 @@ from itertools import product
 import numpy as np
 from nibabel.affines import apply_affine
 
-from petgate.cohort.importing.exam import Facts, Image, ct_image, pet_image
+from petgate.cohort.importing.source import ExamFacts, SourceImage, ct_image, pet_image
 from petgate.errors import BadInput
 from petgate.imaging.dicom import tags
-from petgate.imaging.dicom.images import grid_of
-from petgate.imaging.dicom.patient import Supplied
+from petgate.imaging.dicom.folder import grid_of
 from petgate.imaging.dicom.provenance import is_corrected
 from petgate.imaging.dicom.series import Series
 from petgate.imaging.dicom.stack import Stack
+from petgate.imaging.dicom.suv import Supplied
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Candidate:
-    image: Image
+class ReadableSeries:
+    image: SourceImage
     stack: Stack
-    facts: Facts = field(default_factory=Facts)
+    facts: ExamFacts = field(default_factory=ExamFacts)
 
     @property
     def series(self) -> Series:
@@ -31,7 +31,7 @@ class Candidate:
 
 @dataclass(repr=False)
 class Pairing:
-    chosen: dict[str, Candidate] = field(default_factory=dict)  # by column
+    chosen: dict[str, ReadableSeries] = field(default_factory=dict)  # by column
     unused: dict[Series, str] = field(default_factory=dict)  # with the reason
     refused: list[Series] = field(default_factory=list)  # static series that should have been readable
     fault: str | None = None
@@ -76,7 +76,7 @@ def pair(
     return pairing
 
 
-def _readable(found: Sequence[Series], suspect: set[Series], pairing: Pairing) -> list[Candidate]:
+def _readable(found: Sequence[Series], suspect: set[Series], pairing: Pairing) -> list[ReadableSeries]:
     candidates = []
     for series in found:
         try:
@@ -84,7 +84,7 @@ def _readable(found: Sequence[Series], suspect: set[Series], pairing: Pairing) -
                 raise BadInput("", "a damaged file beside it may be one of its slices", "Export it again")
             planned = ct_image(series) if series.modality == "CT" else pet_image(series, Supplied())
             grid_of(planned[1])
-            candidates.append(Candidate(*planned))
+            candidates.append(ReadableSeries(*planned))
         except BadInput as error:
             pairing.unused[series] = f"{error.cause}. {error.remedy}."
             pairing.refused += [series] if _is_static_original(series) else []
@@ -96,7 +96,7 @@ def _is_static_original(series: Series) -> bool:
     return not kinds & {"DYNAMIC", "GATED", "DERIVED"} and "NumberOfFrames" not in series.header
 
 
-def _same_grid(one: Candidate, other: Candidate) -> bool:
+def _same_grid(one: ReadableSeries, other: ReadableSeries) -> bool:
     return grid_of(one.stack).same_grid(grid_of(other.stack))
 
 
@@ -104,16 +104,16 @@ def _is_preferred(series: Series, prefer: Sequence[str]) -> bool:
     return any(text.casefold() in series.description.casefold() for text in prefer)
 
 
-def _preferred(candidates: list[Candidate], prefer: Sequence[str]) -> list[Candidate]:
+def _preferred(candidates: list[ReadableSeries], prefer: Sequence[str]) -> list[ReadableSeries]:
     return [one for one in candidates if _is_preferred(one.series, prefer)] or candidates
 
 
-def _originals(candidates: list[Candidate]) -> list[Candidate]:
+def _originals(candidates: list[ReadableSeries]) -> list[ReadableSeries]:
     originals = [one for one in candidates if "DERIVED" not in tags.codes(one.series.header, "ImageType")]
     return originals or candidates
 
 
-def _choose(column: str, best: list[Candidate], others: list[Candidate], pairing: Pairing) -> None:
+def _choose(column: str, best: list[ReadableSeries], others: list[ReadableSeries], pairing: Pairing) -> None:
     """Reconstructions differ in SUV, so between equals petgate does not guess."""
     if len(best) == 1:
         pairing.chosen[column] = best[0]
@@ -125,10 +125,12 @@ def _choose(column: str, best: list[Candidate], others: list[Candidate], pairing
             pairing.unused[one.series] = f"the exam has another {column.upper()}."
 
 
-def _choose_ct(pet: Candidate, cts: list[Candidate], prefer: Sequence[str], pairing: Pairing) -> None:
+def _choose_ct(
+    pet: ReadableSeries, cts: list[ReadableSeries], prefer: Sequence[str], pairing: Pairing
+) -> None:
     """The CT that covers most of the PET; of equals, the nearest in time, as the patient has moved least."""
 
-    def rank(ct: Candidate) -> tuple[float, float]:
+    def rank(ct: ReadableSeries) -> tuple[float, float]:
         clocks = [tags.to_clock_s(tags.code(one.series.header, "SeriesTime")) or 0 for one in (pet, ct)]
         return -round(_share_covered(pet.stack, ct.stack), 1), abs(
             math.remainder(clocks[0] - clocks[1], 86_400)

@@ -7,33 +7,31 @@ from dataclasses import dataclass, field
 from os.path import commonpath
 from pathlib import Path
 
-from petgate.cohort.importing.exam import (
+from petgate.cohort.importing.pairing import Pairing, pair
+from petgate.cohort.importing.source import (
+    MASK_MODALITIES,
     Exam,
-    Facts,
+    ExamFacts,
+    Inventory,
     MaskFile,
     Person,
     Skipped,
-    Survey,
     acquisition_day,
     acquisition_key,
-)
-from petgate.cohort.importing.mask_files import (
-    MASK_MODALITIES,
     dicom_masks,
     is_nifti,
     nifti_masks,
     referenced_frames,
     referenced_series,
 )
-from petgate.cohort.importing.pairing import Pairing, pair
 from petgate.errors import BadInput
 from petgate.imaging.dicom import tags
-from petgate.imaging.dicom.choose import kind_of
 from petgate.imaging.dicom.decay import first_acquired_s
+from petgate.imaging.dicom.folder import kind_of
 from petgate.imaging.dicom.provenance import is_from_petgate
 from petgate.imaging.dicom.series import Contents, Series, find_series
 from petgate.imaging.masks.label_maps import stem_of
-from petgate.imaging.masks.names import NameMap
+from petgate.imaging.masks.structure import NameMap
 
 #: Reconstructions of one acquisition begin together; a delayed or second scan begins minutes later.
 _ONE_ACQUISITION_S = 120
@@ -56,9 +54,9 @@ class _Acquisition:
         return Path(commonpath([piece.path.parent for series in self.used for piece in series.slices]))
 
 
-def survey_tree(
+def tree_inventory(
     files: Sequence[Path], root: Path, names: NameMap, prefer: Sequence[str], advance: Callable[[], None]
-) -> Survey:
+) -> Inventory:
     contents = find_series(files, root, advance)
     unused: dict[Series, str] = {}
     by_patient: dict[str, list[Series]] = defaultdict(list)
@@ -82,7 +80,7 @@ def survey_tree(
         for series, why in unused.items()
     ]
     skipped += _attach_nifti([path for path in contents.others if is_nifti(path)], acquisitions, root, names)
-    return Survey(tuple(map(_exam, acquisitions)), (*skipped, *_other_files(contents)))
+    return Inventory(tuple(map(_exam, acquisitions)), (*skipped, *_other_files(contents)))
 
 
 def _person(series: Series) -> Person:
@@ -220,7 +218,7 @@ def _exam(acquisition: _Acquisition) -> Exam:
         day=acquisition_day(pet),
         images={column: candidate.image for column, candidate in chosen.items()},
         masks=tuple(acquisition.masks),
-        facts=first.facts if first else Facts(),
+        facts=first.facts if first else ExamFacts(),
         notes=tuple(
             f"Its {column.upper()} lacks {missing} of the slices that its header counts, at an end."
             for column, candidate in chosen.items()

@@ -1,109 +1,171 @@
 """A patient's exams as visits: their order, their rows, and their lesions' numbers."""
 
+import itertools
 import math
-from collections.abc import Sequence
-from dataclasses import replace
+import re
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from petgate.cohort.importing.exam import Facts
+from petgate.cohort.importing.folder import ExamRecord, Prepared, image_path
 from petgate.cohort.importing.key import KnownExam, KnownPatient
-from petgate.cohort.importing.store import Receipt, image_path
 from petgate.cohort.manifest import IMAGES, RANGES, Scan, cell_text, in_time_order
 from petgate.imaging.labels import is_binary
-from petgate.imaging.masks.matching import Visit, locate, match, shift_between
-from petgate.imaging.nifti import write_nifti
+from petgate.imaging.masks.matching import VisitLesions, locate, match, shift_between
 from petgate.imaging.read import read_labels, read_pet
 from petgate.imaging.volume import Volume
 
 
+@dataclass(frozen=True)
+class PatientRows:
+    rows: list[Scan]  # earliest first
+    in_order: bool  # whether that order is certain
+    kept: dict[
+        Path, list[str]
+    ]  # by exam's folder, the cells in which the user's edit stands against the source
+
+
 def patients_rows(
-    patient: KnownPatient, present: Sequence[Scan], imported: dict[Path, Receipt]
-) -> tuple[list[Scan], bool]:
-    """The rows, earliest first, and whether their order is certain. What a user typed in a row is kept."""
+    patient: KnownPatient, present: Sequence[Scan], imported: Mapping[Path, Prepared]
+) -> PatientRows:
+    """One patient's rows after an import. A cell follows the source unless the user has changed it.
+
+    Args:
+        patient: Its exams' `cells` are brought up to date.
+        present: The patient's rows in the cohort so far.
+        imported: The exams of this source, by their folders.
+    """
     known = {exam.folder: exam for exam in patient.exams.values()}
-    ours = {row.ac.parent: row for row in present if row.ac and row.ac.parent.name in known}
-    by_hand = [row for row in present if row not in ours.values()]
-    is_growing = bool(imported.keys() - ours.keys())
-    for folder, receipt in imported.items():
-        ours[folder] = _refreshed(
-            ours.get(folder, Scan(patient.pseudonym, split=patient.split)),
-            folder,
-            receipt,
-            known[folder.name].facts,
+    before = {row.ac.parent: row for row in present if row.ac and row.ac.parent.name in known}
+    by_hand = [row for row in present if row not in before.values()]
+    rows, kept = dict(before), {}
+    for folder, prepared in imported.items():
+        exam = known[folder.name]
+        exam.cells = exam.cells if folder in before else {}
+        row = before.get(folder, Scan(patient.pseudonym, split=patient.split))
+        rows[folder], kept[folder] = _refreshed(
+            row, folder, prepared, exam.cells, is_new=folder not in before
         )
-        known[folder.name].facts = receipt.facts.filled_from(known[folder.name].facts)
-    if not is_growing:
-        return [*ours.values(), *by_hand], True
-    folders = sorted(ours, key=lambda folder: list(known).index(folder.name))
-    exams = [known[folder.name] for folder in folders]
-    days = _days(exams)
-    labelled = [
-        replace(ours[folder], visit=exam.label, day=day)
-        for folder, exam, day in zip(folders, exams, days, strict=True)
-    ]
-    taken = {row.visit for row in by_hand}
-    numbers = [str(number) for number in range(1, len(labelled) + len(taken) + 1) if str(number) not in taken]
-    ordered = in_time_order(labelled)
-    rows = [
-        replace(row, visit=number, day=row.day and math.floor(row.day))
-        for row, number in zip(ordered or labelled, numbers, strict=False)
-    ]
-    return [*rows, *by_hand], ordered is not None
-
-
-def _days(exams: Sequence[KnownExam]) -> Sequence[float | None]:
-    """Counted from the first exam, so that no date reaches the cohort."""
-    days = [exam.day for exam in exams if exam.day is not None]
-    if len(days) < len(exams) or max(days) - min(days) > -RANGES["day"][0]:  # they share no zero
-        return [None] * len(exams)
-    return [day - math.floor(min(days)) for day in days]
-
-
-def _refreshed(row: Scan, folder: Path, receipt: Receipt, written: Facts) -> Scan:
-    """A cell follows the source unless the user has changed it since an import wrote it."""
-    cells: dict[str, Any] = {
-        name: value
-        for name, value in receipt.facts
-        if value is not None and cell_text(getattr(row, name)) in ("", cell_text(getattr(written, name)))
+    if len(rows) == len(before):
+        return PatientRows([*rows.values(), *by_hand], True, kept)
+    exams = {
+        folder: known[folder.name] for folder in sorted(rows, key=lambda one: list(known).index(one.name))
     }
+    ordered, in_order = _as_visits(rows, before, exams, {row.visit for row in by_hand})
+    return PatientRows([*ordered, *by_hand], in_order, kept)
+
+
+def _as_visits(
+    rows: Mapping[Path, Scan], before: Collection[Path], exams: Mapping[Path, KnownExam], taken: set[str]
+) -> tuple[list[Scan], bool]:
+    """Number the visits and count their days anew, but for those that the user has typed."""
+    counted = _days({folder: exams[folder] for folder in before})
+    typed_days = {
+        folder: day
+        for folder in before
+        if (day := rows[folder].day) is not None
+        and f"{day:g}" != exams[folder].cells.get("day", _whole_day(counted[folder]))
+    }
+    days = _days(exams)
+    if typed_days:  # then the user's zero holds
+        anchor, typed_day = next(iter(typed_days.items()))
+        zero = days[anchor]
+        days = {
+            f: None if day is None or zero is None else typed_day + day - math.floor(zero)
+            for f, day in days.items()
+        }
+        days |= {folder: rows[folder].day for folder in before}
+    named = {
+        folder: rows[folder].visit
+        for folder in before
+        if rows[folder].visit != exams[folder].cells.get("visit", re.sub(r"\D", "", rows[folder].visit))
+    }
+    labelled = {replace(rows[f], visit=exam.label, day=days[f]): f for f, exam in exams.items()}
+    ordered = in_time_order(list(labelled))
+    numbers = (str(number) for number in itertools.count(1) if str(number) not in {*taken, *named.values()})
+    result = []
+    for row in ordered or labelled:
+        folder, cells = labelled[row], exams[labelled[row]].cells
+        if folder not in named:
+            cells["visit"] = next(numbers)
+        if folder not in typed_days:
+            cells["day"] = _whole_day(row.day)
+            row = replace(row, day=row.day and math.floor(row.day))
+        result.append(replace(row, visit=named.get(folder) or cells["visit"]))
+    return result, ordered is not None
+
+
+def _days(exams: Mapping[Path, KnownExam]) -> dict[Path, float | None]:
+    """Counted from the first exam, so that no date reaches the cohort."""
+    days = {folder: exam.day for folder, exam in exams.items() if exam.day is not None}
+    first = min(days.values(), default=0)
+    if (
+        len(days) < len(exams) or max(days.values(), default=0) - first > -RANGES["day"][0]
+    ):  # they share no zero
+        return dict.fromkeys(exams)
+    return {folder: day - math.floor(first) for folder, day in days.items()}
+
+
+def _whole_day(day: float | None) -> str:
+    return "" if day is None else str(math.floor(day))
+
+
+def _refreshed(
+    row: Scan, folder: Path, prepared: Prepared, written: dict[str, str], is_new: bool
+) -> tuple[Scan, list[str]]:
+    """The row, and the columns in which the user's cell stays. `written` becomes what the source gives."""
+    data, given = folder.parents[1], dict[str, Any](prepared.record.facts.model_dump(exclude_none=True))
+    earlier = prepared.earlier.columns if prepared.earlier and not is_new else ()
     for column in IMAGES:
-        if getattr(row, column) in (None, image_path(folder, column)):
-            cells[column] = image_path(folder, column) if column in receipt.columns else None
-    return replace(row, **cells)
+        given[column] = image_path(folder, column) if column in prepared.record.columns else None
+        written.setdefault(column, cell_text(image_path(folder, column), data) if column in earlier else "")
+    followed, kept = {}, []
+    for column, value in given.items():
+        present, source = cell_text(getattr(row, column), data), cell_text(value, data)
+        if present == written.get(column, ""):
+            followed[column] = value
+        elif present != source:
+            kept.append(column)
+        written[column] = source
+    return replace(row, **followed), kept
 
 
 def match_lesions(rows: Sequence[Scan]) -> None:
-    """Renumber one patient's lesion maps. Done twice it changes nothing, so a kill does no harm."""
-    receipts = {
-        row.lesions.parent: receipt
+    """Renumber one patient's lesion maps, so that a number means one lesion at every visit.
+
+    A map that the user has changed keeps its numbers. Done twice it changes nothing, so a kill does no harm.
+    """
+    records = {
+        row.lesions.parent: record
         for row in rows
-        if row.lesions and (receipt := Receipt.read(row.lesions.parent)) and "lesions" in receipt.columns
+        if row.lesions and (record := ExamRecord.read(row.lesions.parent)) and "lesions" in record.columns
     }
-    if all(receipt.lesions_matched for receipt in receipts.values()):
+    if all(record.lesions_matched for record in records.values()):
         return
-    given = [receipt.lesion_values for receipt in receipts.values()]
+    ours = {folder for folder, record in records.items() if record.is_untouched(folder, "lesions")}
+    given = [record.lesion_values for record in records.values()]
     numbered = [
-        bool(r.lesion_values) and not is_binary(r.lesion_values, r.lesion_parts, given)
-        for r in receipts.values()
+        folder not in ours
+        or (bool(r.lesion_values) and not is_binary(r.lesion_values, r.lesion_parts, given))
+        for folder, r in records.items()
     ]
-    first = None if all(numbered) or len(receipts) == 1 else read_pet(image_path(next(iter(receipts)), "ac"))
+    first = None if all(numbered) or len(records) == 1 else read_pet(image_path(next(iter(records)), "ac"))
     masks: list[Volume] = []
-    visits: list[Visit] = []
-    for (folder, receipt), is_numbered in zip(receipts.items(), numbered, strict=True):
+    visits: list[VisitLesions] = []
+    for (folder, record), is_numbered in zip(records.items(), numbered, strict=True):
         mask = read_labels(image_path(folder, "lesions"))
-        if is_numbered and len(receipt.lesion_values) == 1:  # its one value is a lesion's number after all
-            mask = mask.with_array((mask.array > 0) * np.uint16(receipt.lesion_values[0]))
+        if is_numbered and folder in ours and len(record.lesion_values) == 1:  # a lesion's number after all
+            mask = mask.with_array((mask.array > 0) * np.uint16(record.lesion_values[0]))
         shift_mm = np.zeros(3)
         if first and visits and mask.array.any():
             shift_mm = shift_between(read_pet(image_path(folder, "ac")), first)
         masks.append(mask)
-        visits.append(Visit(locate(mask, shift_mm), is_numbered))
-    for folder, mask, numbers in zip(receipts, masks, match(visits), strict=True):
+        visits.append(VisitLesions(locate(mask, shift_mm), is_numbered))
+    for (folder, record), mask, numbers in zip(records.items(), masks, match(visits), strict=True):
         table = np.zeros(max(numbers, default=0) + 1, np.uint16)
         table[list(numbers)] = list(numbers.values())
-        write_nifti(mask.with_array(table[mask.array]), image_path(folder, "lesions"))
-    for folder, receipt in receipts.items():
-        receipt.model_copy(update={"lesions_matched": True}).write(folder)
+        renumbered = {"lesions": mask.with_array(table[mask.array])} if folder in ours else {}
+        record.model_copy(update={"lesions_matched": True}).write(folder, renumbered)

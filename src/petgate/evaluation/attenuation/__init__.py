@@ -1,1 +1,1 @@
-"""The harness and gate for attenuation correction."""
+"""What attenuation correction gives the harness: its scores, its rules and its figures."""

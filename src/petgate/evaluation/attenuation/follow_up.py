@@ -3,17 +3,21 @@
 import math
 from collections.abc import Iterator, Sequence
 from itertools import combinations, groupby
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
 from petgate.evaluation import statistics
-from petgate.evaluation.attenuation.scoring import VOIS, ScanScore
-from petgate.evaluation.attenuation.verdict import ChangeSummary, ResponseSummary
+from petgate.evaluation.verdict import Value
 from petgate.quantify import percist
+from petgate.settings import Record
 
-_CHANGE_COLUMNS = ["patient", "earlier", "later", "voi", "lesion", "change_ref", "change_pred"]
-_RESPONSE_COLUMNS = [
+if TYPE_CHECKING:
+    from petgate.evaluation.attenuation.scoring import VoiScore
+
+CHANGE_COLUMNS = ["patient", "earlier", "later", "voi", "lesion", "change_ref", "change_pred"]
+RESPONSE_COLUMNS = [
     "patient",
     "earlier",
     "later",
@@ -25,7 +29,27 @@ _RESPONSE_COLUMNS = [
 ]
 
 
-def changes(scores: Sequence[ScanScore]) -> pd.DataFrame:
+class ChangeSummary(Record):
+    """Per cent change of a VOI's mean between visits."""
+
+    patients: int
+    reference: Value
+    prediction: Value
+    difference: Value
+    interval: tuple[Value, Value]
+    p: Value
+    slope: Value
+    intercept: Value
+
+
+class ResponseSummary(Record):
+    patients: int
+    comparisons: int
+    agreement_percent: Value
+    disagreements: tuple[str, ...]
+
+
+def changes(scores: Sequence["VoiScore"]) -> pd.DataFrame:
     """Per cent change of each VOI's mean, for every pair of a patient's visits."""
     found = []
     for visits in _patients(scores):
@@ -37,10 +61,10 @@ def changes(scores: Sequence[ScanScore]) -> pd.DataFrame:
                     with np.errstate(divide="ignore", invalid="ignore"):
                         moves = [100 * (row[m] / before[key][m] - 1) for m in ("suvmean_ref", "suvmean_pred")]
                     found.append((later.scan.patient, earlier.scan.visit, later.scan.visit, *key, *moves))
-    return pd.DataFrame(found, columns=_CHANGE_COLUMNS).astype({"lesion": "Int64"})
+    return pd.DataFrame(found, columns=CHANGE_COLUMNS).astype({"lesion": "Int64"})
 
 
-def responses(scores: Sequence[ScanScore]) -> pd.DataFrame:
+def responses(scores: Sequence["VoiScore"]) -> pd.DataFrame:
     """The PERCIST category of each later visit against the first, where either image gives one."""
     found = []
     for first, *others in _patients(scores):
@@ -61,12 +85,13 @@ def responses(scores: Sequence[ScanScore]) -> pd.DataFrame:
                 found.append(
                     (*visits, str(reference), str(prediction), reference == prediction, "; ".join(reasons))
                 )
-    return pd.DataFrame(found, columns=_RESPONSE_COLUMNS).astype({"agree": bool})
+    return pd.DataFrame(found, columns=RESPONSE_COLUMNS).astype({"agree": bool})
 
 
-def summarise_changes(table: pd.DataFrame) -> dict[str, ChangeSummary]:
+def summarise_changes(table: pd.DataFrame, vois: Sequence[str]) -> dict[str, ChangeSummary]:
+    """The table of `changes`, for each of these VOIs that it has."""
     summaries = {}
-    for voi in VOIS:
+    for voi in vois:
         rows = table[table["voi"] == voi]
         if len(rows):
             x, y = rows["change_ref"].to_numpy(float), rows["change_pred"].to_numpy(float)
@@ -100,6 +125,6 @@ def summarise_responses(table: pd.DataFrame) -> ResponseSummary:
     )
 
 
-def _patients(scores: Sequence[ScanScore]) -> Iterator[list[ScanScore]]:
+def _patients(scores: Sequence["VoiScore"]) -> Iterator[list["VoiScore"]]:
     """Scores come patient by patient, earliest visit first."""
     return (list(visits) for _, visits in groupby(scores, lambda score: score.scan.patient))

@@ -1,45 +1,62 @@
-"""Scoring one scan: a row for each volume of interest (VOI) and for each lesion."""
+"""Scoring a corrected image: a row for each volume of interest (VOI) and for each lesion."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
+from petgate.cohort.leakage import Overlap
 from petgate.cohort.manifest import Scan
 from petgate.cohort.study import Study
 from petgate.errors import BadInput
-from petgate.evaluation.attenuation.limits import HiddenErrors
+from petgate.evaluation import statistics
+from petgate.evaluation.attenuation.follow_up import changes, responses
+from petgate.evaluation.attenuation.gallery import PlaneGallery
+from petgate.evaluation.gate import Limits, Scores
+from petgate.evaluation.task import Row
 from petgate.imaging.labels import Organ
+from petgate.models.model import Image, Prediction
 from petgate.quantify import percist
 from petgate.quantify.agreement import agreement
-from petgate.quantify.foci import largest_excess_voxels
+from petgate.quantify.foci import Foci, excess_foci, excess_lesions
 from petgate.quantify.lesion import find_lesions
 
-ORGANS = (Organ.BRAIN, Organ.LUNG, Organ.HEART, Organ.KIDNEY_LEFT, Organ.KIDNEY_RIGHT, Organ.LIVER)
-VOIS = ("body", *(organ.name.lower() for organ in ORGANS), "lesion")
+_ORGANS = (Organ.BRAIN, Organ.LUNG, Organ.HEART, Organ.KIDNEY_LEFT, Organ.KIDNEY_RIGHT, Organ.LIVER)
+VOIS = ("body", *(organ.name.lower() for organ in _ORGANS), "lesion")
 MISSING, NOT_FINITE = "missing", "not finite"
-
-Image = NDArray[np.float32]
-Row = dict[str, Any]
+METRIC_COLUMNS = [
+    *("patient", "visit", "voi", "me", "nmse", "psnr", "ncc", "lesion", "line", "status", "volume_ml"),
+    *(
+        f"{name}_{side}"
+        for name in ("suvmean", "suvmax", "suvpeak", "snr", "cnr")
+        for side in ("ref", "pred")
+    ),
+    *("invented_ml", "erased_ml", "nac_me", "nac_nmse", "nac_psnr", "nac_ncc", "gain_nmse"),
+    *("invented_lesions", "erased_lesions"),
+]
 
 
 @dataclass(frozen=True)
-class ScanScore:
+class VoiScore:
+    """Of one scan."""
+
     scan: Scan
     status: str  # "scored", MISSING or NOT_FINITE; in the last two the prediction's figures are NaN
-    rows: list[Row]
+    rows: list[Row]  # the body's first
+    foci: dict[str, Foci]  # by the column that counts them
     burdens: tuple[percist.Burden, percist.Burden] | None  # in the reference and in the prediction
     lesions_matched: bool
 
 
-class Scorer:
+class VoiScorer:
     """Finds a study's VOIs once; then scores any number of predictions of it."""
 
-    def __init__(self, study: Study) -> None:
-        self.study = study
+    def __init__(self, study: Study, limits: Limits) -> None:
+        self.study, self._limits = study, limits["hidden_errors"]
         self.lesions = find_lesions(study.lesions, study.organs, study.ac.spacing_mm)
         self._body = np.flatnonzero(study.organs.ravel() > 0)
         labels = study.organs.ravel()[self._body]
@@ -48,31 +65,60 @@ class Scorer:
         labels = labels[named]
         # Each VOI as positions within the body's voxels, so that an image is gathered only once.
         self._vois: dict[str, Any] = {"body": slice(None)}
-        for organ in ORGANS:
+        for organ in _ORGANS:
             if (inside := named[labels == organ]).size:
                 self._vois[organ.name.lower()] = inside
         self._reference = self._in_body(study.ac.array)
 
-    def score(self, prediction: Image | None, limits: HiddenErrors) -> ScanScore:
-        status = MISSING if prediction is None else "scored" if np.isfinite(prediction).all() else NOT_FINITE
-        if prediction is None or status != "scored":
-            prediction = np.full(self.study.ac.array.shape, np.nan, np.float32)
-        scan = self.study.scan
-        key = {"patient": scan.patient, "visit": scan.visit, "line": scan.line, "status": status}
-        rows = zip(self.metrics(prediction, limits), self._baseline, strict=True)
-        burdens = self._burdens(prediction) if status == "scored" else None
-        return ScanScore(
-            scan, status, [key | row | nac for row, nac in rows], burdens, self.study.lesions_matched
+    def score(self, prediction: Prediction | None) -> VoiScore:
+        """`prediction` holds SUV on the reference's grid."""
+        status = (
+            MISSING
+            if prediction is None
+            else "scored"
+            if np.isfinite(prediction.voxels).all()
+            else NOT_FINITE
         )
+        image = (
+            prediction.voxels
+            if prediction and status == "scored"
+            else np.full_like(self.study.ac.array, np.nan)
+        )
+        scan, foci = self.study.scan, self._foci(image)
+        key = {"patient": scan.patient, "visit": scan.visit, "line": scan.line, "status": status}
+        rows = [key | row | nac for row, nac in zip(self._rows(image), self._baseline, strict=True)]
+        for column, found in foci.items():
+            rows[0][column] = (
+                found.largest_voxels * self.study.ac.voxel_ml if column.endswith("_ml") else found.count
+            )
+        burdens = self._burdens(image) if status == "scored" else None
+        return VoiScore(scan, status, rows, foci, burdens, self.study.lesions_matched)
 
-    def metrics(self, prediction: Image, limits: HiddenErrors) -> list[Row]:
+    def gallery(self, prediction: Prediction | None, score: VoiScore) -> PlaneGallery:
+        if prediction is None or score.status != "scored":
+            return PlaneGallery()
+        broken = {
+            column: found
+            for column, found in score.foci.items()
+            if score.rows[0][column] >= (self._limits["focus_ml"] if column.endswith("_ml") else 1)
+        }
+        image = prediction.voxels
+        return PlaneGallery.of(self.study, image, score.rows, broken, self.lesions, dict(self._voxels(image)))
+
+    def _foci(self, prediction: Image) -> dict[str, Foci]:
+        """Over the whole image, since uptake in the air is invented too."""
+        ac, limits, found = self.study.ac, self._limits, {}
+        threshold_suv = self.study.threshold_suv or limits["lesion_suv_without_liver"]
+        for kind, hot, cold in (("invented", prediction, ac.array), ("erased", ac.array, prediction)):
+            found[f"{kind}_ml"] = excess_foci(hot, cold, limits["focus_suv"], limits["focus_factor"])
+            found[f"{kind}_lesions"] = excess_lesions(
+                hot, cold, ac.spacing_mm, threshold_suv, limits["lesion_factor"]
+            )
+        return found
+
+    def _rows(self, prediction: Image) -> list[Row]:
         r, p = self._reference, self._in_body(prediction)
         rows = [self._row(name, r[where], p[where]) for name, where in self._vois.items()]
-        for name, hot, cold in (("invented_ml", p, r), ("erased_ml", r, p)):
-            size = largest_excess_voxels(
-                hot, cold, self._body, prediction.shape, limits.focus_suv, limits.focus_factor
-            )
-            rows[0][name] = size * self.study.ac.voxel_ml
         for number, lesion in self.lesions.items():
             row = self._row("lesion", lesion.values(self.study.ac.array), lesion.values(prediction))
             for side, image in (("ref", self.study.ac.array), ("pred", prediction)):
@@ -80,7 +126,7 @@ class Scorer:
             rows.append(row | {"lesion": number})
         return rows
 
-    def voxels(self, prediction: Image) -> Iterator[tuple[str, tuple[NDArray[np.float64], ...]]]:
+    def _voxels(self, prediction: Image) -> Iterator[tuple[str, tuple[NDArray[np.float64], ...]]]:
         """Each VOI's voxels in the reference and in the prediction, with all lesions as one."""
         predicted = self._in_body(prediction)
         for name, where in self._vois.items():
@@ -134,3 +180,80 @@ class Scorer:
             for image in (ac.array, prediction)
         )
         return reference, predicted
+
+
+@dataclass(frozen=True, eq=False)
+class VoiScores(Scores):
+    """Its tables are `metrics`, `changes` and `percist`."""
+
+    @classmethod
+    def collect(cls, scans: Sequence[VoiScore], limits: Limits, overlap: Overlap) -> Self:
+        rows = pd.DataFrame([row for scan in scans for row in scan.rows])
+        if "nac_energy" in rows:
+            rows["gain_nmse"] = _nmse_at_best_gain(rows)
+        metrics = rows.reindex(columns=METRIC_COLUMNS).astype({"lesion": "Int64"})
+        return cls(
+            {"metrics": metrics, "changes": changes(scans), "percist": responses(scans)}, limits, overlap
+        )
+
+    @cached_property
+    def present(self) -> dict[str, pd.DataFrame]:
+        """Each VOI's rows, less the lesions that have no SD or no margin in the reference."""
+        rows = self.metrics[~self.unmeasurable]
+        return {voi: rows[rows["voi"] == voi] for voi in VOIS}
+
+    @cached_property
+    def scored(self) -> dict[str, pd.DataFrame]:
+        """Those of `present` for which there is a finite prediction."""
+        return {voi: rows[rows["status"] == "scored"] for voi, rows in self.present.items()}
+
+    @property
+    def unmeasurable(self) -> "pd.Series[bool]":
+        return (self.metrics["voi"] == "lesion") & ~np.isfinite(self.metrics["cnr_ref"])
+
+    def patients_with(self, voi: str) -> int:
+        return int(self.present[voi]["patient"].nunique())
+
+    @cached_property
+    def assessed(self) -> list[str]:
+        """The VOIs that enough patients show."""
+        return [
+            voi for voi in VOIS if self.patients_with(voi) >= self.limits["evidence"]["min_patients_per_voi"]
+        ]
+
+    def by_patient(self, voi: str, column: str, capped: bool = True) -> statistics.Values:
+        """Each patient's mean of a column of `metrics`. Each scan's `psnr` is capped as the policy says."""
+        rows = self.scored[voi]
+        cap = self.limits["thresholds"]["psnr_cap_db"] if capped and column == "psnr" else np.inf
+        return statistics.by_patient(rows["patient"], np.minimum(rows[column].to_numpy(float), cap))
+
+    def spread(self, voi: str) -> dict[str, float]:
+        """The SD over patients of each metric."""
+        return {
+            column: statistics.sd(self.by_patient(voi, column)) for column in ("me", "nmse", "psnr", "ncc")
+        }
+
+
+def paired_errors(challenger: pd.DataFrame, champion: pd.DataFrame) -> statistics.Pairs:
+    """Each patient's |ME| and NMSE in each VOI, from the two `metrics` tables."""
+    rows = challenger.merge(champion, on=["patient", "visit", "voi", "lesion"], suffixes=("", "_champion"))
+    errors = {}
+    for voi in VOIS:
+        shared = rows[rows["voi"] == voi]
+        for column, name in (("me", "|ME|"), ("nmse", "NMSE")):
+            new, old = (
+                statistics.by_patient(shared["patient"], shared[c].abs())
+                for c in (column, f"{column}_champion")
+            )
+            errors[f"{voi} {name}"] = new, old
+    return errors
+
+
+def _nmse_at_best_gain(rows: pd.DataFrame) -> "pd.Series[float]":
+    """NMSE is a parabola in the gain, so the gain with the lowest mean in the body has a closed form."""
+    body = rows[rows["voi"] == "body"].dropna(subset="nac_energy")
+    overlap, energy = (
+        statistics.by_patient(body["patient"], body[c]).mean() for c in ("nac_overlap", "nac_energy")
+    )
+    gain = overlap / energy
+    return 100 * (1 - 2 * gain * rows["nac_overlap"] + gain**2 * rows["nac_energy"])

@@ -1,1 +1,1 @@
-"""Scoring labelled regions against a cohort's masks, and the FEPU gate."""
+"""What FEPU labelling gives the harness: its scores, its rules and its figures."""

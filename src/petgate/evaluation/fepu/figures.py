@@ -1,15 +1,26 @@
-"""The report's figures, after Bi et al.: labelled projections, confusion matrices, source selection."""
+"""FEPU's figures, after Bi et al.: labelled projections, confusion matrices and source selection."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
+from numpy.typing import NDArray
 
 from petgate.evaluation.comparison import Entrant
-from petgate.evaluation.drawing import (
+from petgate.evaluation.fepu.gallery import (
+    NAMES,
+    SELECTIVE,
+    TRUTH,
+    Projection,
+    ProjectionGallery,
+    views_without_face,
+)
+from petgate.evaluation.figures import (
     COLOURS,
     CORONAL,
     MARKERS,
@@ -19,14 +30,35 @@ from petgate.evaluation.drawing import (
     colour_bar,
     from_corner_mm,
     new_figure,
+    png,
 )
-from petgate.evaluation.fepu.gallery import TRUTH, Projection
-from petgate.evaluation.fepu.plots import BLACK_AT_THRESHOLDS, label_keys, tinted
-from petgate.evaluation.fepu.verdict import NAMES, SELECTIVE, FepuVerdict
-from petgate.evaluation.report import words
-from petgate.models.fepu.labels import Label
+from petgate.evaluation.tables import words
+from petgate.evaluation.task import Picture, results_of
+from petgate.evaluation.verdict import Verdict
+from petgate.imaging.labels import Label
+from petgate.models.fepu.model import Labelling
 
+#: Later ones are drawn on top.
+_COLOURS = {
+    Label.BONE: "#E69F00",
+    Label.BRAIN: "#5D3A9B",
+    Label.HEART: "#CC79A7",
+    Label.KIDNEY_LEFT: "#0072B2",
+    Label.KIDNEY_RIGHT: "#56B4E9",
+    Label.BLADDER: "#009E73",
+    Label.OTHER: "#D52B00",
+}
+_BLACK_AT_THRESHOLDS, _OPACITY = 2.0, 0.8
 _GAP_MM = 30.0
+
+
+def pictures(verdict: Verdict, gallery: ProjectionGallery) -> Iterator[Picture]:
+    """All of a report's."""
+    for rank, scan in enumerate(gallery.projections, 1):
+        yield Picture(f"worst-{rank}", png(draw_projection(scan)), (scan.line,), not scan.simulated)
+    if results_of(verdict).confusions[SELECTIVE].size():
+        yield Picture("confusion", png(draw_confusions(verdict)))
+        yield Picture("selection", png(draw_selection(verdict)))
 
 
 def draw_projection(scan: Projection) -> Figure:
@@ -41,7 +73,7 @@ def draw_projection(scan: Projection) -> Figure:
     )
     figure = new_figure(f"{title} Lesions hidden: {len(scan.hidden)}.", high_in + 1.4, scan.simulated)
     sheet = Sheet(axes_at(figure, 0.1, 0.65, 9.8, high_in), lefts[-1] + deep, long)
-    black_suv = BLACK_AT_THRESHOLDS * scan.threshold_suv
+    black_suv = _BLACK_AT_THRESHOLDS * scan.threshold_suv
     arrow: dict[str, Any] = {
         "marker": ">",
         "color": "black",
@@ -58,7 +90,7 @@ def draw_projection(scan: Projection) -> Figure:
     }
     for (name, normal), left, width in zip(panels, lefts, widths, strict=True):
         bits = scan.labels[name][normal]
-        picture = tinted(scan.pet[normal] / black_suv, {label: bits & (1 << label) > 0 for label in Label})
+        picture = _tinted(scan.pet[normal] / black_suv, {label: bits & (1 << label) > 0 for label in Label})
         sheet.show(picture, normal, scan.spacing_mm, (left, 0))
         sheet.title(
             {TRUTH: "Truth", SELECTIVE: "Model"}.get(name) or f"{NAMES[name]} alone", left + width / 2
@@ -70,18 +102,19 @@ def draw_projection(scan: Projection) -> Figure:
                 x, y = np.transpose([from_corner_mm(v, scan.shape, scan.spacing_mm, normal) for v in voxels])
                 sheet.axes.plot(left + x - beside_mm, y, **look)
     sheet.scale_bar(0, long, 100)
-    keys = [*label_keys(), Line2D([], [], label="labelled wrongly", **arrow)]
+    keys = [*_label_keys(), Line2D([], [], label="labelled wrongly", **arrow)]
     keys += [Line2D([], [], label="hidden lesion", **ring)]
-    note = f"Maximum-intensity projections: white is SUV 0, and black {black_suv:.1f}"
+    note = f"Maximum-intensity projections: white is SUV 0, and black {black_suv:.1f}. The face is left out."
     figure.legend(handles=keys, loc="lower center", ncols=9, title=note, columnspacing=1.2, handlelength=1.2)
     return figure
 
 
-def draw_confusions(verdict: FepuVerdict) -> Figure:
+def draw_confusions(verdict: Verdict) -> Figure:
     """The paper's table I."""
-    rows = math.ceil(len(verdict.confusions) / 3)
+    confusions = results_of(verdict).confusions
+    rows = math.ceil(len(confusions) / 3)
     figure = new_figure("Regions by their truth and the label given", 0.9 + 3.2 * rows, verdict.simulated)
-    for number, (name, confusion) in enumerate(verdict.confusions.items()):
+    for number, (name, confusion) in enumerate(confusions.items()):
         axes = axes_at(figure, 1.15 + 3.0 * (number % 3), 0.7 + 3.2 * (number // 3), 2.6, 2.1)
         counts = np.array([list(row.values()) for row in confusion.counts.values()])
         shares = 100 * counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
@@ -99,14 +132,15 @@ def draw_confusions(verdict: FepuVerdict) -> Figure:
     return figure
 
 
-def draw_selection(verdict: FepuVerdict) -> Figure:
+def draw_selection(verdict: Verdict) -> Figure:
     """The paper's table II."""
+    selection = results_of(verdict).selection
     figure = new_figure("Which source decided each label", 2.9, verdict.simulated)
     axes = axes_at(figure, 1.5, 0.65, 8.2, 1.75)
-    counts = np.array([list(row.values()) for row in verdict.selection.values()])
+    counts = np.array([list(row.values()) for row in selection.values()])
     shares = 100 * counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
-    names = [f"{words(word)} ({total})" for word, total in zip(verdict.selection, counts.sum(1), strict=True)]
-    for column, source in enumerate(verdict.selection["other"]):
+    names = [f"{words(word)} ({total})" for word, total in zip(selection, counts.sum(1), strict=True)]
+    for column, source in enumerate(selection["other"]):
         start = shares[:, :column].sum(axis=1)
         bars = axes.barh(names, shares[:, column], left=start, color=COLOURS[column], label=NAMES[source])
         texts = [f"{share:.0f}" if share >= 3 else "" for share in shares[:, column]]
@@ -116,12 +150,12 @@ def draw_selection(verdict: FepuVerdict) -> Figure:
     return figure
 
 
-def draw_comparison(entrants: Sequence[Entrant[FepuVerdict]]) -> Figure:
+def draw_comparison(entrants: Sequence[Entrant]) -> Figure:
     simulated = any(entrant.verdict.simulated for entrant in entrants)
     figure = new_figure("Recall of each class", 3.2, simulated)
     axes = axes_at(figure, 0.7, 0.5, 7.0, 2.3)
     for number, entrant in enumerate(entrants):
-        confusion = entrant.verdict.confusions[SELECTIVE]
+        confusion = entrant.results.confusions[SELECTIVE]
         places = np.arange(len(confusion.counts)) + 0.6 * ((number + 0.5) / len(entrants) - 0.5)
         recalls = [confusion.recall(word) for word in confusion.counts]
         label = f"{entrant.label}: {entrant.verdict.verdict}"
@@ -131,3 +165,45 @@ def draw_comparison(entrants: Sequence[Entrant[FepuVerdict]]) -> Figure:
     axes.grid(axis="y", alpha=0.3)
     axes.legend(loc="upper left", bbox_to_anchor=(1, 1))
     return figure
+
+
+def draw_labels(labelling: Labelling, shape: tuple[int, ...], title: str) -> Figure:
+    """Maximum-intensity projections from the front and from the patient's left. No organ covers `other`."""
+    images, reference = labelling.survey.images, labelling.survey.reference
+    labels, black_suv = labelling.paint(shape)[images.box], _BLACK_AT_THRESHOLDS * reference.threshold_suv
+    projections, sizes_mm = views_without_face(labelling), np.multiply(images.pet.shape, images.spacing_mm)
+    figure = Figure(figsize=(8, 2 + 7 * min(sizes_mm[2] / sizes_mm[:2].sum(), 1.6)), layout="constrained")
+    figure.suptitle(title, fontsize="medium", wrap=True)
+    views = figure.subplots(1, 2, sharey=True, width_ratios=sizes_mm[:2].tolist())
+    for axis, (axes, ends) in enumerate(zip(views, (("right", "left"), ("front", "back")), strict=True)):
+        picture = _tinted(
+            projections[1 - axis] / black_suv,
+            {label: (labels == label).any(axis=1 - axis) for label in Label},
+        )
+        extent = (0, sizes_mm[axis], 0, sizes_mm[2])
+        axes.imshow(picture[::-1].swapaxes(0, 1), origin="lower", extent=extent, interpolation="nearest")
+        axes.set_xlabel(f"{ends[0]}  ←  mm  →  {ends[1]}")
+        if reference.voxels:
+            centre_mm = (np.mean(reference.voxels, axis=1) + 0.5) * images.spacing_mm
+            axes.plot(sizes_mm[axis] - centre_mm[axis], centre_mm[2], "k+")
+    views[0].set_ylabel(f"mm; black is SUV {black_suv:.1f}; the face is left out")
+    keys = _label_keys()
+    keys += [Line2D([], [], color="k", marker="+", linestyle="", label=reference.site)] * bool(
+        reference.voxels
+    )
+    figure.legend(handles=keys, loc="outside lower center", ncols=4, frameon=False)
+    return figure
+
+
+def _tinted(darkness: NDArray[Any], behind: Mapping[Label, NDArray[np.bool_]]) -> NDArray[Any]:
+    """A projection in inverse grey, coloured wherever a label lies behind a pixel."""
+    grey = 1 - np.clip(darkness, 0, 1)
+    picture = np.repeat(grey[..., None], 3, axis=2)
+    for label, colour in _COLOURS.items():
+        shown = behind[label]
+        picture[shown] = _OPACITY * np.array(to_rgb(colour)) + (1 - _OPACITY) * grey[shown, None]
+    return picture
+
+
+def _label_keys() -> list[Patch | Line2D]:
+    return [Patch(color=colour, label=words(label.word)) for label, colour in _COLOURS.items()]

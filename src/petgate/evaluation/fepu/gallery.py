@@ -1,21 +1,34 @@
-"""What the report's pictures need of the scans: projections of the few that were labelled worst."""
+"""What the report shows of the scans: projections of the worst, and regions to refit a classifier."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from petgate.evaluation.fepu.exams import Exam
-from petgate.evaluation.fepu.scoring import ScanScore
-from petgate.evaluation.fepu.verdict import SELECTIVE
-from petgate.models.fepu.features import SOURCES
-from petgate.models.fepu.labels import Label
+from petgate.cohort.study import Study
+from petgate.evaluation.task import Row
+from petgate.imaging.labels import Label, Organ
+from petgate.models.fepu.features import SOURCES, Example
+from petgate.models.fepu.kind import FepuRecipe
 from petgate.models.fepu.model import Labelling
+from petgate.models.fepu.regions import Truth
+from petgate.quantify.outline import face_mask
 
-TRUTH = "truth"
+#: Who labelled: the masks, and the model as a whole beside each of its sources alone.
+TRUTH, SELECTIVE = "truth", "selective"
+NAMES = {
+    SELECTIVE: "Selective",
+    "pet": "PET",
+    "ct": "CT",
+    "pet_ct": "PET-CT",
+    "position": "Image position",
+    "atlas_position": "Atlas position",
+}
 _SCANS_SHOWN = 3
+#: For the two-fold protocol, as many as the paper had. Fitting takes time and memory by the square of that.
+_MOST_SCANS = 43
 
 #: From the side and from the front: by the axis that is projected away.
 Views = tuple[NDArray[Any], ...]
@@ -38,39 +51,68 @@ class Projection:
     simulated: bool
     severity: tuple[int, ...]
 
+    @classmethod
+    def of(
+        cls, study: Study, truth: Truth, labelling: Labelling, counts: Row, lesions: list[Row]
+    ) -> "Projection":
+        """`truth` is cut to the labelling's box; `counts` and `lesions` are the scan's rows."""
+        images = labelling.survey.images
+        pet, views = images.pet, views_without_face(labelling, study.organs[images.box] == Organ.LUNG)
+        sources = [
+            name for name in SOURCES if any(name in (one.alone or {}) for one in labelling.classifications)
+        ]
+        names = TRUTH, *sources, SELECTIVE
+        labels = {name: tuple(np.zeros(view.shape, np.uint16) for view in views) for name in names}
+        wrong: dict[str, list[Voxel]] = {name: [] for name in names}
+        for region, one in zip(labelling.survey.regions, labelling.classifications, strict=True):
+            right = Label.BONE if region.in_bone else truth.label(region.voxels, pet)
+            given = {TRUTH: right, SELECTIVE: one.label, **(one.alone or {})}
+            x, y, z = region.voxels
+            for name, (side, front) in labels.items():
+                label = given.get(name, one.label)
+                side[y, z] |= 1 << label
+                front[x, z] |= 1 << label
+                wrong[name] += [(x.mean(), y.mean(), z.mean())] * (label != right)
+        hidden = [row["lesion"] for row in lesions if row["hidden"]]
+        return cls(
+            pet=views,
+            labels=labels,
+            wrong=wrong,
+            hidden=[tuple(np.argwhere(truth.lesions == number).mean(axis=0)) for number in hidden],
+            shape=pet.shape,
+            spacing_mm=images.spacing_mm,
+            threshold_suv=labelling.survey.reference.threshold_suv,
+            regions=counts["regions"],
+            line=study.scan.line,
+            simulated=study.ac.provenance.simulated,
+            severity=tuple(counts[count] for count in ("lesions_hidden", "other_called_organ", "wrong")),
+        )
 
-def project(exam: Exam, labelling: Labelling, score: ScanScore) -> Projection:
-    pet = exam.images.pet
-    views = pet.max(axis=0), pet.max(axis=1)
-    sources = [name for name in SOURCES if any(name in (one.alone or {}) for one in labelling.decisions)]
-    names = TRUTH, *sources, SELECTIVE
-    labels = {name: tuple(np.zeros(view.shape, np.uint16) for view in views) for name in names}
-    wrong: dict[str, list[Voxel]] = {name: [] for name in names}
-    for region, decision in zip(labelling.survey.regions, labelling.decisions, strict=True):
-        truth = Label.BONE if region.in_bone else exam.truth.label(region.voxels, pet)
-        given = {TRUTH: truth, SELECTIVE: decision.label, **(decision.alone or {})}
-        x, y, z = region.voxels
-        for name, (side, front) in labels.items():
-            label = given.get(name, decision.label)
-            side[y, z] |= 1 << label
-            front[x, z] |= 1 << label
-            wrong[name] += [(x.mean(), y.mean(), z.mean())] * (label != truth)
-    hidden = [row["lesion"] for row in score.lesions if row["hidden"]]
-    return Projection(
-        pet=views,
-        labels=labels,
-        wrong=wrong,
-        hidden=[tuple(np.argwhere(exam.truth.lesions == number).mean(axis=0)) for number in hidden],
-        shape=pet.shape,
-        spacing_mm=exam.images.spacing_mm,
-        threshold_suv=labelling.survey.reference.threshold_suv,
-        regions=score.scan["regions"],
-        line=exam.scan.line,
-        simulated=exam.pet.provenance.simulated,
-        severity=tuple(score.scan[count] for count in ("lesions_hidden", "other_called_organ", "wrong")),
-    )
+
+@dataclass(frozen=True, eq=False)
+class ProjectionGallery:
+    projections: tuple[Projection, ...] = ()  # hidden lesions count first, then other called an organ
+    examples: tuple[Example, ...] = ()
+    recipe: FepuRecipe | None = None
+
+    def __add__(self, other: "ProjectionGallery") -> "ProjectionGallery":
+        worst = sorted(
+            self.projections + other.projections, key=lambda one: (one.severity, -one.line), reverse=True
+        )
+        examples = (self.examples + other.examples)[:_MOST_SCANS]
+        return ProjectionGallery(tuple(worst[:_SCANS_SHOWN]), examples, self.recipe or other.recipe)
 
 
-def worst(projections: Iterable[Projection]) -> list[Projection]:
-    """Hidden lesions count first, then other uptake called an organ, then any wrong label."""
-    return sorted(projections, key=lambda one: (one.severity, -one.line), reverse=True)[:_SCANS_SHOWN]
+def views_without_face(labelling: Labelling, lungs: NDArray[np.bool_] | None = None) -> Views:
+    """Maximum-intensity projections of the PET, in which the face is empty but for its labelled regions.
+
+    Args:
+        labelling: Of the scan.
+        lungs: A mask cut to the labelling's box, for a scan whose CT does not give them.
+    """
+    images = labelling.survey.images
+    face = face_mask(images.pet, images.spacing_mm, lungs if images.lungs is None else images.lungs)
+    for region in labelling.survey.regions:
+        face[region.voxels] = False
+    pet = np.where(face, 0, images.pet)
+    return pet.max(axis=0), pet.max(axis=1)

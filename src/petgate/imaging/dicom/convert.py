@@ -5,19 +5,28 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from petgate import __version__, atomic
+from petgate import __version__
 from petgate.errors import BadInput
-from petgate.imaging.dicom import patient, tags
-from petgate.imaging.dicom.choose import choose_ct, choose_listed, choose_pet, discreetly, kind_of, series_in
-from petgate.imaging.dicom.images import ct_volume, pet_volume, plan_ct, plan_pet
-from petgate.imaging.dicom.patient import Supplied
+from petgate.imaging.dicom import tags
+from petgate.imaging.dicom.folder import (
+    choose_ct,
+    choose_listed,
+    choose_pet,
+    ct_volume,
+    kind_of,
+    pet_volume,
+    plan_ct,
+    plan_pet,
+    redact_paths,
+    series_in,
+)
 from petgate.imaging.dicom.series import Series
 from petgate.imaging.dicom.stack import Stack
-from petgate.imaging.dicom.suv import Scaling
-from petgate.imaging.lean_mass import Formula
-from petgate.imaging.nifti import require_nifti_name, write_nifti
-from petgate.imaging.units import Units
+from petgate.imaging.dicom.suv import Scaling, Supplied, known_quantity, sex_of
+from petgate.imaging.nifti import beside, is_output_of, write_nifti
+from petgate.imaging.units import Formula, Units
 from petgate.imaging.volume import Volume
+from petgate.outputs import OutputKind, require_replaceable, starts_like, writing
 
 SIDECAR_VERSION = 1
 _UNIT_NAMES = {Units.SUVBW: "SUVbw", Units.SUL: "SUL", Units.BQML: "Bq/mL"}
@@ -40,11 +49,10 @@ def convert_series(
     formula: Formula = Formula.JANMAHASATIAN,
     choice: int | None = None,
 ) -> Converted:
-    require_nifti_name(out)
-    sidecar = out.with_name(out.name[: out.name.lower().rindex(".nii")] + ".json")
-    _require_replaceable(out, sidecar)
+    sidecar = beside(out, ".json")
+    require_replaceable(_CONVERTED, out, sidecar)
     series = _choose(folder, choice)
-    with discreetly(folder, [series]):
+    with redact_paths(folder, [series]):
         if series.modality == "CT":
             if units:
                 raise BadInput(folder, "the series is a CT, which has only HU", "Leave out --units")
@@ -59,20 +67,22 @@ def convert_series(
     notices = _notices(stack, volume)
     record = {"version": SIDECAR_VERSION, "petgate": __version__, **record, "notices": notices}
     record["rescale_slopes"] = _once_if_alike([piece.slope for piece in stack.slices])
-    with atomic.staged(sidecar) as partial:
-        partial.write_text(json.dumps(record, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
-        write_nifti(volume, out)
+    with writing(out, _CONVERTED) as staged:
+        text = json.dumps(record, indent=2, ensure_ascii=False) + "\n"
+        staged.with_name(sidecar.name).write_text(text, encoding="utf-8")
+        write_nifti(volume, staged, "convert")
     return Converted(volume, kind_of(series), record["units"], sidecar, notices)
 
 
-def _require_replaceable(out: Path, sidecar: Path) -> None:
-    if out.is_dir():
-        raise BadInput(out, "it is a folder", "Name a file")
-    # The user names the image, but not the sidecar: that may be another tool's file.
-    if sidecar.exists() and not (sidecar.is_file() and b'"petgate":' in sidecar.read_bytes()[:200]):
-        raise BadInput(
-            sidecar, "the sidecar would replace it, and petgate did not write it", "Choose another name"
-        )
+def _is_converted(path: Path) -> bool:
+    if path.suffix == ".json":
+        return starts_like(path, {".json": rb'{\s*"version": \d+,\s*"petgate":'})
+    return is_output_of(
+        "convert", path, lambda made: not made.made_by and _is_converted(beside(path, ".json"))
+    )
+
+
+_CONVERTED = OutputKind("an earlier output of `petgate convert`", _is_converted)
 
 
 def _choose(folder: Path, choice: int | None) -> Series:
@@ -93,10 +103,10 @@ def _derivation(series: Series, scaling: Scaling, supplied: Supplied, formula: F
     record: dict[str, Any] = {"stored_units": tags.code(series.header, "Units"), "steps": scaling.steps}
     origins = {}
     for field in ("weight_kg", "height_cm", "dose_mbq"):
-        quantity = patient.known(series, supplied, field)
+        quantity = known_quantity(series, supplied, field)
         record[field] = quantity and quantity.value
         origins[field] = quantity and quantity.origin
-    record["sex"] = patient.sex_of(series, supplied)
+    record["sex"] = sex_of(series, supplied)
     if decay := scaling.decay:
         record |= {"decay_correction": decay.correction, "half_life_s": decay.half_life_s}
         record |= {"uptake_min": decay.uptake_min, "dose_left": _once_if_alike(decay.dose_left.tolist())}

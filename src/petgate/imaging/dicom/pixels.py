@@ -1,4 +1,8 @@
-"""The voxels of a stack, each slice under its own rescale slope."""
+"""The voxels of a stack, each slice under its own rescale slope.
+
+This module is also a pydicom plugin for lossless JPEG, the commonest compression in a PACS. Of pydicom's
+own two, one is under the GPL, and GDCM aborts the whole process on a damaged frame.
+"""
 
 import struct
 from pathlib import Path
@@ -11,18 +15,39 @@ from pydicom.pixels.decoders.base import get_decoder
 from pydicom.pixels.utils import pixel_array
 
 from petgate.errors import BadInput
-from petgate.imaging.dicom import jpeg
 from petgate.imaging.dicom.file import COPY_AGAIN, parsing, read_dataset
 from petgate.imaging.dicom.series import Slice
 from petgate.imaging.dicom.stack import Stack
 
+PLUGIN = "petgate"
+SYNTAXES = (uid.JPEGLossless, uid.JPEGLosslessSV1, uid.JPEGExtended12Bit)
+#: pydicom looks for this and for `is_available` in a plugin's module.
+DECODER_DEPENDENCIES = dict.fromkeys(SYNTAXES, ("imagecodecs",))
+_END_OF_IMAGE = b"\xff\xd9"
+
 #: Named, since pydicom would prefer GDCM wherever that happens to be installed.
 _PLUGINS = {
-    **dict.fromkeys(jpeg.SYNTAXES, jpeg.PLUGIN),
+    **dict.fromkeys(SYNTAXES, PLUGIN),
     **dict.fromkeys(uid.JPEG2000TransferSyntaxes, "pylibjpeg"),
     **dict.fromkeys(uid.JPEGLSTransferSyntaxes, "pyjpegls"),
 }
 _JPEG_FRAME_MARKERS = {0xC0, 0xC1, 0xC2, 0xC3, 0xF7}
+
+
+def is_available(syntax: str) -> bool:
+    return syntax in SYNTAXES
+
+
+def decode_frame(frame: bytes, runner: Any) -> bytes:
+    import imagecodecs
+
+    if _END_OF_IMAGE not in frame[-8:]:  # libjpeg would make up the rest
+        raise EOFError
+    return imagecodecs.jpeg8_decode(frame).astype(f"<u{runner.bits_allocated // 8}").tobytes()
+
+
+for _syntax in SYNTAXES:
+    get_decoder(_syntax).add_plugin(PLUGIN, (__name__, "decode_frame"))
 
 
 def read_voxels(stack: Stack, factors: NDArray[np.float64] | None = None) -> NDArray[np.float32]:

@@ -1,6 +1,8 @@
-"""What a PET series says about its corrections, its tracer and its maker."""
+"""What a PET series says about its corrections, its tracer, its scanner and its reconstruction."""
 
+import math
 import re
+from dataclasses import replace
 
 from petgate.imaging.dicom import tags
 from petgate.imaging.dicom.file import parsing
@@ -13,6 +15,12 @@ QUANTITATIVE_UNITS = ("BQML", "GML", "CM2ML")
 _NAMED_NAC = re.compile(
     r"(?<![a-z])(nac|non?[\W_]*(ac|ctac)(?![a-z])|non?[\W_]*(att|corr)|un[\W_]?corr)(?!h)"
 )
+#: In a reconstruction's name: Siemens' TOF, Philips' -TF, and GE's VUE Point FX and Q.Clear FX.
+_NAMED_TOF = re.compile(r"(?<![A-Z])(TOF|TF)(?![A-Z])|PSFTOF|(VP|QC)FX|TIME.OF.FLIGHT")
+_NAMED_NON_TOF = re.compile(r"(?<![A-Z])NON?[\W_]*TOF")
+#: GE's iterations, subsets and post-filter in mm. Other makers write them into the method and the kernel.
+_GE_SETTINGS = {"i": 0xB2, "s": 0xB3, "mm": 0xBB}
+_FLUORINE_18_HALF_LIFE_S = 6586.0
 
 
 def is_from_petgate(series: Series) -> bool:
@@ -51,7 +59,11 @@ def provenance_of(series: Series) -> Provenance:
         corrected=is_corrected(series),
         calibrated=in_units or scaled or "DCAL" in tags.codes(header, "CorrectedImage"),
         tracer=_tracer(series),
-        notes=tuple(word for word in words if word != "simulated" and re.fullmatch(r"[!-~]+", word)),
+        notes=tuple(word for word in words if word != "simulated" and re.fullmatch(r"[!-<>-~]+", word)),
+        scanner=_free_text(series, "Manufacturer", "ManufacturerModelName"),
+        reconstruction=_reconstruction(series),
+        tof=_used_tof(series),
+        unknown=tuple(re.findall(r"[a-z_]+", derivation.partition(" unknown=")[2])) if ours else (),
     )
 
 
@@ -62,5 +74,37 @@ def _tracer(series: Series) -> str | None:
         names = [tags.text(item, "Radiopharmaceutical"), *coded]
     if "FDG" in map(tracer_name, names):
         return "FDG"
+    half_life_s = tags.number(item, "RadionuclideHalfLife") or _FLUORINE_18_HALF_LIFE_S
+    by_nuclide = None if math.isclose(half_life_s, _FLUORINE_18_HALF_LIFE_S, rel_tol=0.05) else "NOTF18"
     # Anything else is free text that goes into files.
-    return next(filter(None, (tracer_name(series.without_identity(name)) for name in names)), None)
+    return next(filter(None, (tracer_name(series.redact(name)) for name in names)), by_nuclide)
+
+
+def _free_text(series: Series, *names: str) -> str | None:
+    """These tags in one line that is fit to store; None if the last, which is the telling one, is empty."""
+    texts = [tags.code(series.header, name) for name in names]
+    return " ".join(series.redact(" ".join(texts)).split())[:128] if texts[-1] else None
+
+
+def _reconstruction(series: Series) -> str | None:
+    method = _free_text(series, "ReconstructionMethod")
+    with parsing(series.source):
+        settings = [
+            f"{value:g}{unit}"
+            for unit, element in _GE_SETTINGS.items()
+            if (value := tags.private_number(series.header, replace(tags.GE_SCAN_TIME, element=element)))
+        ]
+    return method and " ".join(filter(None, [method, _free_text(series, "ConvolutionKernel"), *settings]))
+
+
+def _used_tof(series: Series) -> bool | None:
+    """A method that is named and does not say so is without. A description alone can only affirm or deny."""
+    if stated := tags.code(series.header, "TimeOfFlightInformationUsed").upper():
+        return stated == "TRUE"
+    method = tags.code(series.header, "ReconstructionMethod").upper()
+    for text in (method, tags.text(series.header, "SeriesDescription").upper()):
+        if _NAMED_NON_TOF.search(text):
+            return False
+        if _NAMED_TOF.search(text):
+            return True
+    return False if method else None

@@ -1,13 +1,13 @@
 """Finding the series among a folder's files."""
 
-import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from pydicom import Dataset, uid
 
+from petgate import hashing
 from petgate.errors import BadInput
 from petgate.imaging.dicom import tags
 from petgate.imaging.dicom.file import COPY_AGAIN, Opened, open_dicom, parsing
@@ -85,9 +85,9 @@ class Series:
 
     @property
     def description(self) -> str:
-        return self.without_identity(tags.text(self.header, "SeriesDescription"))
+        return self.redact(tags.text(self.header, "SeriesDescription"))
 
-    def without_identity(self, words: str) -> str:
+    def redact(self, words: str) -> str:
         """Text fit to print: the patient's name and ID, long numbers and dates are starred out."""
         parts = [
             *re.split(r"[\^=,\s]+", tags.text(self.header, "PatientName")),
@@ -113,25 +113,11 @@ def list_files(folder: Path) -> list[Path]:
     if folder.is_file():
         return [folder]
     files = []
-    for path in _walk(folder):
+    for path in hashing.files_below(folder, hidden=False):
         files.append(path)
         if len(files) > MAX_FILES:
             raise BadInput(folder, f"it holds more than the limit of {MAX_FILES:,} files", "Take it in parts")
     return files
-
-
-def _walk(folder: Path) -> Iterator[Path]:
-    def refuse(error: OSError) -> None:
-        raise BadInput(folder, f"it, or a folder in it, cannot be read ({error.strerror})", "Check the path")
-
-    seen = set()
-    for parent, folders, names in os.walk(folder, onerror=refuse, followlinks=True):
-        real = os.path.realpath(parent)
-        folders[:] = [] if real in seen else sorted(f for f in folders if f[0] != "." and f != "__MACOSX")
-        if real not in seen:
-            seen.add(real)
-            paths = (Path(parent, name) for name in sorted(names) if name[0] != ".")
-            yield from (path for path in paths if path.is_file())
 
 
 def find_series(files: Sequence[Path], source: Path, advance: Callable[[], None] = lambda: None) -> Contents:

@@ -1,4 +1,4 @@
-"""The factors that take a PET series' rescaled values to SUVbw, SUL or Bq/mL."""
+"""The factors that take a PET series to SUVbw, SUL or Bq/mL, and the weight and dose behind them."""
 
 from dataclasses import dataclass
 from statistics import fmean
@@ -7,18 +7,98 @@ import numpy as np
 from numpy.typing import NDArray
 
 from petgate.errors import BadInput
-from petgate.imaging.dicom import patient, tags
+from petgate.imaging.dicom import tags
 from petgate.imaging.dicom.decay import Decay, find_decay
-from petgate.imaging.dicom.patient import Supplied
 from petgate.imaging.dicom.provenance import is_corrected
-from petgate.imaging.dicom.series import Series
+from petgate.imaging.dicom.series import Series, tracer_item
 from petgate.imaging.dicom.stack import Stack
-from petgate.imaging.lean_mass import Formula, body_surface_area_cm2, ideal_body_weight_kg, lean_body_mass_kg
-from petgate.imaging.units import Units
+from petgate.imaging.units import (
+    Formula,
+    Units,
+    body_surface_area_cm2,
+    ideal_body_weight_kg,
+    lean_body_mass_kg,
+)
+
+#: For each quantity: its name, its option, and its plausible range in the option's unit.
+_QUANTITIES = {
+    "weight_kg": ("weight", "--weight-kg", 2, 400),
+    "height_cm": ("height", "--height-cm", 40, 260),
+    "dose_mbq": ("injected dose", "--dose-mbq", 3, 3_000),
+    "uptake_min": ("uptake time", "--uptake-min", 1, 20_000),
+}
+#: A dose typed as a smaller number than this may as well be millicuries.
+_SURELY_MBQ = 30
 
 _COUNTS = ("PROPCNTS", "PROPCPS", "CNTS", "CPS")
 _FORMULAS = {"LBM": Formula.JAMES_120, "LBMJAMES128": Formula.JAMES, "LBMJANMA": Formula.JANMAHASATIAN}
 _EXPORT_BQML = "Export the series in Bq/mL"
+
+
+@dataclass(frozen=True)
+class Supplied:
+    """Values from the user, which replace the header's."""
+
+    weight_kg: float | None = None
+    height_cm: float | None = None
+    sex: str | None = None
+    dose_mbq: float | None = None
+    uptake_min: float | None = None
+
+    def __post_init__(self) -> None:
+        for field, (name, option, low, high) in _QUANTITIES.items():
+            value = getattr(self, field)
+            if value is not None and not low <= value <= high:
+                raise BadInput(option, f"a {name} of {value:g} is implausible", f"Give {low} to {high}")
+        if self.sex not in (None, "M", "F"):
+            raise BadInput("--sex", "it is neither M nor F", "Give M or F")
+
+
+@dataclass(frozen=True)
+class Quantity:
+    value: float
+    origin: str
+
+
+def from_header(series: Series, field: str) -> Quantity | None:
+    """The ranges of the units do not overlap, so a number's size says which one was meant."""
+    _, _, low, high = _QUANTITIES[field]
+    typed = _typed(series, field) or 0.0
+    per_unit = {
+        "weight_kg": {"kg": 1.0, "g": 1e-3},
+        "height_cm": {"m": 100.0, "cm": 1.0},
+        "dose_mbq": {"Bq": 1e-6} | ({"MBq": 1.0} if typed > _SURELY_MBQ else {}),
+    }[field]
+    for unit, scale in per_unit.items():
+        if low <= typed * scale <= high:
+            return Quantity(typed * scale, f"header, in {unit}")
+    return None
+
+
+def known_quantity(series: Series, supplied: Supplied, field: str) -> Quantity | None:
+    value = getattr(supplied, field)
+    return from_header(series, field) if value is None else Quantity(value, "supplied")
+
+
+def required_quantity(series: Series, supplied: Supplied, field: str) -> float:
+    if quantity := known_quantity(series, supplied, field):
+        return quantity.value
+    name, option, _, _ = _QUANTITIES[field]
+    typed = _typed(series, field)
+    state = "missing" if typed is None else f"{typed:g}, which is implausible or in an unclear unit"
+    raise BadInput(series.source, f"the {name} is {state}", f"Supply it with `petgate convert {option}`")
+
+
+def sex_of(series: Series, supplied: Supplied) -> str | None:
+    """M, F, O (other) or None."""
+    sex = supplied.sex or tags.code(series.header, "PatientSex").upper()[:1]
+    return sex if sex in ("M", "F", "O") else None
+
+
+def _typed(series: Series, field: str) -> float | None:
+    if field == "dose_mbq":
+        return tags.number(tracer_item(series.header), "RadionuclideTotalDose")
+    return tags.number(series.header, "PatientWeight" if field == "weight_kg" else "PatientSize")
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,8 +117,8 @@ def find_scaling(stack: Stack, units: Units, supplied: Supplied, formula: Formul
     factors, is_suv, first_step = _stored_scale(stack, units, supplied)
     steps, decay, lean_mass_kg = [first_step], None, None
     if is_suv == (units is Units.BQML):
-        weight_g = 1000 * patient.required(series, supplied, "weight_kg")
-        dose_bq = 1e6 * patient.required(series, supplied, "dose_mbq")
+        weight_g = 1000 * required_quantity(series, supplied, "weight_kg")
+        dose_bq = 1e6 * required_quantity(series, supplied, "dose_mbq")
         decay = find_decay(series, stack.slices, supplied.uptake_min)
         to_suv = weight_g / (dose_bq * decay.dose_left)
         factors = factors / to_suv if is_suv else factors * to_suv
@@ -46,12 +126,12 @@ def find_scaling(stack: Stack, units: Units, supplied: Supplied, formula: Formul
             "Bq/mL = SUVbw × decayed dose / weight" if is_suv else "SUVbw = Bq/mL × weight / decayed dose"
         )
     if units is Units.SUL:
-        sex = patient.sex_of(series, supplied)
+        sex = sex_of(series, supplied)
         if sex not in ("M", "F"):
             raise _needs_sex(series)
-        weight_kg = patient.required(series, supplied, "weight_kg")
+        weight_kg = required_quantity(series, supplied, "weight_kg")
         lean_mass_kg = lean_body_mass_kg(
-            sex, weight_kg, patient.required(series, supplied, "height_cm"), formula
+            sex, weight_kg, required_quantity(series, supplied, "height_cm"), formula
         )
         _require_some_mass(series, lean_mass_kg, weight_kg)
         factors = factors * lean_mass_kg / weight_kg
@@ -88,7 +168,7 @@ def _require_as_normalised(series: Series, wanted: Units, supplied: Supplied) ->
     changed = [
         field
         for field in ("weight_kg", "dose_mbq")
-        if (value := getattr(supplied, field)) and (typed := patient.from_header(series, field))
+        if (value := getattr(supplied, field)) and (typed := from_header(series, field))
         if abs(value / typed.value - 1) > 1e-3
     ]
     if changed or (wanted is not Units.BQML and (supplied.uptake_min or supplied.dose_mbq)):
@@ -103,13 +183,13 @@ def _to_body_weight(series: Series, units: str, supplied: Supplied) -> tuple[flo
     if kind == "BW":
         return 1.0, "the rescaled values are SUVbw"
     # Undoing the scanner's normalisation takes the values that the scanner had.
-    own_height = patient.from_header(series, "height_cm")
-    height_cm = own_height.value if own_height else patient.required(series, supplied, "height_cm")
-    weight_kg = patient.required(series, supplied, "weight_kg")
+    own_height = from_header(series, "height_cm")
+    height_cm = own_height.value if own_height else required_quantity(series, supplied, "height_cm")
+    weight_kg = required_quantity(series, supplied, "weight_kg")
     if kind == "BSA":
         area_cm2 = body_surface_area_cm2(weight_kg, height_cm)
         return 1000 * weight_kg / area_cm2, f"SUVbw = SUVbsa × weight / {area_cm2:.0f} cm² (Du Bois)"
-    sex = patient.sex_of(series, Supplied()) or supplied.sex
+    sex = sex_of(series, Supplied()) or supplied.sex
     if sex is None:
         raise _needs_sex(series)
     mass_kg = fmean(  # for the sex O, scanners take the mean of the two formulas

@@ -84,15 +84,24 @@ def made_by(dataset: Dataset, tag: PrivateTag) -> bool:
 
 
 def private(dataset: Dataset, tag: PrivateTag) -> str:
-    """A vendor's value, from the block that its creator reserves; anonymisers often drop the creator."""
+    """A vendor's value as text; empty if absent."""
+    place = _private_place(dataset, tag)
+    return code(dataset, place) if place else ""
+
+
+def private_number(dataset: Dataset, tag: PrivateTag) -> float | None:
+    """A vendor's binary number. pydicom knows the types of GE's, also in a file that does not state them."""
+    place = _private_place(dataset, tag)
+    value = dataset[place].value if place and place in dataset else None
+    return float(value) if isinstance(value, int | float) else None
+
+
+def _private_place(dataset: Dataset, tag: PrivateTag) -> int | None:
+    """In the block that its creator reserves; anonymisers often drop the creator."""
     creators = [code(dataset, tag.group << 16 | block) for block in range(0x10, 0x14)]
     if tag.creator in creators:
-        block = 0x10 + creators.index(tag.creator)
-    elif not creators[0] and made_by(dataset, tag):
-        block = 0x10
-    else:
-        return ""
-    return code(dataset, tag.group << 16 | block << 8 | tag.element)
+        return tag.group << 16 | (0x10 + creators.index(tag.creator)) << 8 | tag.element
+    return tag.group << 16 | 0x1000 | tag.element if not creators[0] and made_by(dataset, tag) else None
 
 
 def to_clock_s(written: str) -> float | None:

@@ -8,8 +8,14 @@ import nibabel as nib
 
 from petgate.errors import BadInput
 from petgate.imaging.labels import Organ
-from petgate.imaging.masks.names import ORGAN_OF_ROLE, NameMap
-from petgate.imaging.masks.structure import Patch, Structure, patch_of, patches_of
+from petgate.imaging.masks.structure import (
+    ORGAN_OF_ROLE,
+    CroppedMask,
+    NameMap,
+    Structure,
+    patch_of,
+    patches_of,
+)
 from petgate.imaging.read import read_labels
 
 _ROLE_OF_NUMBER = {int(organ): role for role, organ in ORGAN_OF_ROLE.items()}
@@ -24,7 +30,7 @@ def named_file(path: Path) -> Structure:
     return Structure(stem_of(path), partial(_non_zero, path))
 
 
-def numbered(path: Path) -> dict[int, Patch]:
+def numbered(path: Path) -> dict[int, CroppedMask]:
     labels = read_labels(path)
     return patches_of(labels.array, labels.affine)
 
@@ -48,7 +54,7 @@ def organ_map(path: Path, names: NameMap) -> list[tuple[Structure, str | None]]:
     ]
 
 
-def _non_zero(path: Path) -> Patch | None:
+def _non_zero(path: Path) -> CroppedMask | None:
     labels = read_labels(path)
     return patch_of(labels.array > 0, labels.affine)
 

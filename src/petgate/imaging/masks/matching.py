@@ -10,8 +10,7 @@ from scipy.optimize import linear_sum_assignment
 from skimage.registration import phase_cross_correlation
 
 from petgate.imaging.masks.structure import patches_of
-from petgate.imaging.resample import resample
-from petgate.imaging.volume import Volume
+from petgate.imaging.volume import Volume, resample
 
 #: Breathing and posture move a lesion by about this much, beyond its own radius.
 REACH_MM = 20.0
@@ -22,20 +21,20 @@ _BODY_SUV = 0.15
 
 
 @dataclass(frozen=True, eq=False)
-class Lesion:
+class PlacedLesion:
     centre_mm: NDArray[np.float64]
     radius_mm: float
 
 
 @dataclass(frozen=True)
-class Visit:
-    lesions: dict[int, Lesion]  # by its number in this visit's mask, placed as at the first visit
+class VisitLesions:
+    lesions: dict[int, PlacedLesion]  # by its number in this visit's mask, placed as at the first visit
     numbered: bool  # the mask's numbers already hold across visits
 
 
-def locate(mask: Volume, shift_mm: NDArray[np.float64]) -> dict[int, Lesion]:
+def locate(mask: Volume, shift_mm: NDArray[np.float64]) -> dict[int, PlacedLesion]:
     return {
-        number: Lesion(
+        number: PlacedLesion(
             apply_affine(patch.affine, np.argwhere(patch.array).mean(axis=0)) + shift_mm,
             float(np.cbrt(3 * 1000 * patch.array.sum() * mask.voxel_ml / (4 * np.pi))),
         )
@@ -58,9 +57,9 @@ def shift_between(moving: Volume, fixed: Volume) -> NDArray[np.float64]:
     return coarse_fixed.affine[:3, 3] - coarse_moving.affine[:3, 3] + _COARSE_MM * shift
 
 
-def match(visits: Sequence[Visit]) -> list[dict[int, int]]:
+def match(visits: Sequence[VisitLesions]) -> list[dict[int, int]]:
     """For each visit, earliest first, the lasting number of each of its lesions."""
-    last_seen: dict[int, Lesion] = {}
+    last_seen: dict[int, PlacedLesion] = {}
     for visit in reversed(visits):
         last_seen |= visit.lesions if visit.numbered else {}
     result = []
@@ -75,7 +74,7 @@ def match(visits: Sequence[Visit]) -> list[dict[int, int]]:
     return result
 
 
-def _nearest(new: dict[int, Lesion], known: dict[int, Lesion]) -> dict[int, int]:
+def _nearest(new: dict[int, PlacedLesion], known: dict[int, PlacedLesion]) -> dict[int, int]:
     """The one-to-one pairing that leaves the most reach to spare; a pair out of reach is none."""
     spare = np.zeros((len(new), len(known)))
     for row, one in enumerate(new.values()):

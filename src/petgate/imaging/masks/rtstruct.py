@@ -14,7 +14,7 @@ from petgate.errors import BadInput
 from petgate.imaging.dicom import tags
 from petgate.imaging.dicom.file import parsing, read_dataset
 from petgate.imaging.dicom.stack import LPS_TO_RAS, ROUNDING_MM
-from petgate.imaging.masks.structure import Patch, Structure, patch_of
+from petgate.imaging.masks.structure import CroppedMask, Structure, patch_of
 from petgate.imaging.volume import Volume, require_within_limit
 
 #: Contours further apart than the thickest slices belong to separate parts.
@@ -43,7 +43,7 @@ def read_rtstruct(path: Path, grid: Volume, drawn_every_mm: float | None = None)
         ]
 
 
-def _draw(items: list[Dataset], grid: Volume, drawn_every_mm: float | None, path: Path) -> Patch | None:
+def _draw(items: list[Dataset], grid: Volume, drawn_every_mm: float | None, path: Path) -> CroppedMask | None:
     with parsing(path):
         contours = [
             apply_affine(LPS_TO_RAS, np.reshape(tags.numbers(item, "ContourData"), (-1, 3)))

@@ -11,7 +11,7 @@ from petgate.imaging.dicom import tags
 from petgate.imaging.dicom.file import parsing, read_dataset
 from petgate.imaging.dicom.pixels import require_decodable
 from petgate.imaging.dicom.stack import LPS_TO_RAS, ROUNDING_MM
-from petgate.imaging.masks.structure import Patch, Structure, patch_of
+from petgate.imaging.masks.structure import CroppedMask, Structure, patch_of
 from petgate.imaging.volume import require_within_limit
 
 
@@ -38,7 +38,7 @@ def read_seg(path: Path) -> list[Structure]:
         ]
 
 
-def _draw(seg: highdicom.seg.Segmentation, number: int, path: Path) -> Patch | None:
+def _draw(seg: highdicom.seg.Segmentation, number: int, path: Path) -> CroppedMask | None:
     with parsing(path):
         volume = seg.get_volume(segment_numbers=[number], atol=ROUNDING_MM)
         return patch_of(np.asarray(volume.array[..., 0] >= 0.5), LPS_TO_RAS @ volume.affine)

@@ -1,4 +1,4 @@
-"""From features to labels: an SVM for each source and kind, and the paper's two levels of weights."""
+"""From features to labels: an RBF SVM for each source and kind, and the paper's two levels of weights."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -6,18 +6,37 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import special
 
-from petgate.models.fepu.features import KINDS, SOURCES, Features
-from petgate.models.fepu.images import Floats
-from petgate.models.fepu.labels import CLASSES, Label
-from petgate.models.fepu.svm import Svm
+from petgate.imaging.labels import CLASSES, Label
+from petgate.models.fepu.features import FEATURE_KINDS, SOURCES, Features
+from petgate.models.fepu.images import Reals
 
 #: How far outside the positions that an organ had in training it may still be found.
 _LEEWAY_MM = 40.0
 
 
+@dataclass(frozen=True, eq=False)
+class Svm:
+    """The pairwise machines and their calibration are both linear in the kernel, so they are one matrix."""
+
+    factors: Reals  # scale each feature, gamma included
+    vectors: Reals  # (support vector, feature), scaled
+    weights: Reals  # (support vector, class)
+    offsets: Reals  # (class,)
+
+    def probabilities(self, table: Reals) -> Reals:
+        kernel = np.exp(-squared_distances(table * self.factors, self.vectors))
+        return special.softmax(kernel @ self.weights + self.offsets, axis=1)
+
+
+def squared_distances(first: Reals, second: Reals) -> Reals:
+    first, second = first.astype(np.float64), second.astype(np.float64)
+    return np.maximum((first**2).sum(1)[:, None] + (second**2).sum(1) - 2 * first @ second.T, 0)
+
+
 @dataclass(frozen=True)
-class Decision:
+class Classification:
     label: Label
     probability: float  # of that label: the sources' scores, averaged by their weights
     source: str | None = None  # whose weighted score was the highest
@@ -29,19 +48,19 @@ class Decision:
 
 @dataclass(frozen=True, eq=False)
 class Classifier:
-    codebooks: Mapping[str, Floats]
+    codebooks: Mapping[str, Reals]
     svms: Mapping[str, Svm]  # by "source.kind", and by baseline
-    kind_weights: Mapping[str, Floats]  # by source, over KINDS
-    source_weights: Mapping[str, Floats]  # by source, over CLASSES
-    ranges_mm: Floats  # (class, lowest and highest, axis)
+    kind_weights: Mapping[str, Reals]  # by source, over FEATURE_KINDS
+    source_weights: Mapping[str, Reals]  # by source, over CLASSES
+    ranges_mm: Reals  # (class, lowest and highest, axis)
     least_probability: float
 
-    def decide(self, features: Features) -> list[Decision]:
+    def decide(self, features: Features) -> list[Classification]:
         scores: dict[str, Any] = {
             source: sum(
                 weight
                 * self.svms[f"{source}.{kind}"].probabilities(features.table(source, kind, self.codebooks))
-                for kind, weight in zip(KINDS, self.kind_weights[source], strict=True)
+                for kind, weight in zip(FEATURE_KINDS, self.kind_weights[source], strict=True)
                 if weight
             )
             for source in SOURCES
@@ -55,13 +74,13 @@ class Classifier:
         winners, classes = select(stacked, weights)
         probabilities = (stacked * weights).sum(axis=1) / weights.sum(axis=0)
         scores |= {name: self.svms[name].probabilities(table) for name, table in features.baselines().items()}
-        decisions = []
+        classifications = []
         for row, (winner, best) in enumerate(zip(winners, classes, strict=True)):
             low_mm, high_mm = self.ranges_mm[best] + [[-_LEEWAY_MM], [_LEEWAY_MM]]
             in_place = np.all((features.position_mm[row] >= low_mm) & (features.position_mm[row] <= high_mm))
             chosen = best if in_place and probabilities[row, best] >= self.least_probability else 0
-            decisions.append(
-                Decision(
+            classifications.append(
+                Classification(
                     CLASSES[chosen],
                     float(probabilities[row, chosen]),
                     sources[winner],
@@ -69,9 +88,9 @@ class Classifier:
                     {name: CLASSES[np.argmax(score[row])] for name, score in scores.items()},
                 )
             )
-        return decisions
+        return classifications
 
 
-def select(scores: Floats, weights: Floats) -> tuple[NDArray[np.intp], ...]:
+def select(scores: Reals, weights: Reals) -> tuple[NDArray[np.intp], ...]:
     """The paper's equation 3: the source and class of the highest weighted score (region, source, class)."""
     return np.unravel_index((scores * weights).reshape(len(scores), -1).argmax(axis=1), weights.shape)

@@ -9,9 +9,9 @@ from typing import Literal
 import numpy as np
 from scipy import ndimage
 
-from petgate.models.fepu.anatomy import Anatomy
-from petgate.models.fepu.images import Floats, Images, lattice
-from petgate.quantify.percist import LIVER_SPHERE_RADIUS_MM, Voxels
+from petgate.models.fepu.atlas import Anatomy
+from petgate.models.fepu.images import Images, Reals, lattice
+from petgate.quantify.percist import LIVER_SPHERE_RADIUS_MM, Voxels, liver_threshold
 
 #: Where to look, in the atlases' frame: the right lobe, and left of the spine behind the heart.
 _LIVER_BOX_MM = ((-10, -125, -215), (175, 130, 25))
@@ -100,7 +100,7 @@ def _liver(images: Images, anatomy: Anatomy) -> Reference | None:
     if voxels[0].size < 2:
         return None
     mean, sd = _statistics(images, voxels)
-    return Reference("liver", 1.5 * mean + 2 * sd, mean, True, voxels, mean, sd)
+    return Reference("liver", liver_threshold(mean, sd), mean, True, voxels, mean, sd)
 
 
 def _aorta(images: Images, anatomy: Anatomy) -> Reference | None:
@@ -136,7 +136,7 @@ def _aorta(images: Images, anatomy: Anatomy) -> Reference | None:
     return Reference("aorta", 2 * mean + 2 * sd, _USUAL_LIVER_OVER_BLOOD * mean, False, voxels, mean, sd)
 
 
-def _mean_within(array: Floats, step_mm: float, nearest_mm: float, furthest_mm: float) -> Floats:
+def _mean_within(array: Reals, step_mm: float, nearest_mm: float, furthest_mm: float) -> Reals:
     """Around each point of a lattice, the mean over a ball or a shell."""
     steps = int(furthest_mm / step_mm)
     distance_mm = step_mm * np.linalg.norm(np.indices((2 * steps + 1,) * array.ndim) - steps, axis=0)
@@ -144,7 +144,7 @@ def _mean_within(array: Floats, step_mm: float, nearest_mm: float, furthest_mm: 
     return ndimage.correlate(array, kernel / kernel.sum(), mode="nearest")
 
 
-def _offsets_mm(images: Images, centre_mm: Floats) -> tuple[Floats, ...]:
+def _offsets_mm(images: Images, centre_mm: Reals) -> tuple[Reals, ...]:
     axes = zip(images.pet.shape, images.spacing_mm, centre_mm, strict=True)
     return tuple(np.ix_(*(np.arange(size) * mm - middle for size, mm, middle in axes)))
 

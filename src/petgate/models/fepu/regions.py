@@ -1,15 +1,18 @@
-"""The voxels above the threshold, as regions to be labelled."""
+"""Regions above the threshold, and the right label of each according to a cohort's masks."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 from skimage import morphology, segmentation
 
-from petgate.imaging.labels import NEIGHBOURS, connected_parts
-from petgate.models.fepu.images import Floats, Images, Mask
+from petgate.cohort.study import Study
+from petgate.errors import BadInput
+from petgate.imaging.labels import CLASSES, NEIGHBOURS, ORGANS, Label, connected_parts
+from petgate.models.fepu.images import Bools, Images, Reals
 from petgate.quantify.outline import Spacing
 from petgate.quantify.percist import Voxels
 
@@ -67,7 +70,7 @@ def _is_noise(images: Images, box: tuple[slice, ...], threshold_suv: float) -> b
     return bool(around > _WARM_SHARE or smoothed < _COOLED_SHARE)
 
 
-def _split(mask: Mask, suv: Floats, spacing_mm: Spacing) -> Iterator[Mask]:
+def _split(mask: Bools, suv: Reals, spacing_mm: Spacing) -> Iterator[Bools]:
     """Part what merely touches, so that a lesion on a kidney or the bladder is judged on its own."""
     least = _SMALLEST_SPLIT_ML * 1000 / np.prod(spacing_mm)
     wide = ndimage.gaussian_filter(suv, [_SHARPEN_MM / mm for mm in spacing_mm], mode="nearest")
@@ -78,7 +81,7 @@ def _split(mask: Mask, suv: Floats, spacing_mm: Spacing) -> Iterator[Mask]:
             yield from _basins(depth_mm, piece, _WAIST_MM, least)
 
 
-def _basins(height: Floats, mask: Mask, prominence: float, least: float) -> list[Mask]:
+def _basins(height: Reals, mask: Bools, prominence: float, least: float) -> list[Bools]:
     """The mask, shared among the summits that stand out by `prominence`."""
     if mask.sum() < 2 * least:
         return [mask]
@@ -87,7 +90,7 @@ def _basins(height: Floats, mask: Mask, prominence: float, least: float) -> list
     return _flood(height, connected_parts(morphology.local_maxima(levelled) & mask), mask, least)
 
 
-def _shoulders(mask: Mask, suv: Floats, spacing_mm: Spacing, least: float) -> list[Mask]:
+def _shoulders(mask: Bools, suv: Reals, spacing_mm: Spacing, least: float) -> list[Bools]:
     """A warm lump on a far hotter one has no summit of its own, but reaches beyond the other's blur."""
     core = mask & (suv >= suv[mask].max() / 2)
     if (mask & ~core).sum() < least:
@@ -98,7 +101,7 @@ def _shoulders(mask: Mask, suv: Floats, spacing_mm: Spacing, least: float) -> li
     return _flood(np.zeros(mask.shape), seeds, mask, least)
 
 
-def _flood(height: Floats, seeds: NDArray[np.int32], mask: Mask, least: float) -> list[Mask]:
+def _flood(height: Reals, seeds: NDArray[np.int32], mask: Bools, least: float) -> list[Bools]:
     """Grow the seeds downhill over the mask. Those that gain fewer than `least` voxels give way."""
     while True:
         if np.unique(seeds[seeds > 0]).size < 2:
@@ -109,3 +112,46 @@ def _flood(height: Floats, seeds: NDArray[np.int32], mask: Mask, least: float) -
         if not small[1:].any():
             return [mask & (basins == number) for number in np.flatnonzero(sizes)]
         seeds = np.where(small[seeds], 0, seeds)
+
+
+@dataclass(frozen=True, eq=False)
+class Truth:
+    """Masks on the PET's grid."""
+
+    labels: NDArray[np.uint8]  # a `Label`, or 0 where the masks name none
+    lesions: NDArray[Any]
+
+    @classmethod
+    def of(cls, regions: NDArray[Any] | None, organs: NDArray[Any] | None, lesions: NDArray[Any]) -> "Truth":
+        """From `regions` if there are any, else from `organs`. A lesion is `other` wherever it lies."""
+        known, wanted = (organs, ORGANS) if regions is None else (regions, tuple(Label))
+        labels = np.zeros(lesions.shape, np.uint8)
+        if known is not None:
+            named = np.isin(known, wanted)
+            labels[named] = known[named]
+        labels[(lesions > 0) | (labels == Label.BONE)] = Label.OTHER
+        return cls(labels, lesions)
+
+    @classmethod
+    def in_study(cls, study: Study) -> "Truth":
+        """From a row's masks."""
+        if study.regions is None and not np.isin(study.organs, ORGANS).any():
+            raise BadInput(
+                str(study.scan.organs),
+                "it outlines no brain, heart, kidney or bladder, so their uptake would be taken for disease",
+                "Add them, give `regions`, or take the fepu models out of params.yaml",
+            )
+        return cls.of(study.regions, study.organs, study.lesions)
+
+    def cut(self, box: tuple[slice, ...]) -> "Truth":
+        return Truth(self.labels[box], self.lesions[box])
+
+    def label(self, voxels: tuple[NDArray[np.intp], ...], pet: NDArray[Any]) -> Label:
+        """The label that holds most of the region's uptake.
+
+        Blur makes a hot organ's region larger than the organ, so hot voxels count for more, and
+        unnamed ones for half.
+        """
+        votes = np.bincount(self.labels[voxels], pet[voxels].astype(np.float64) ** 2, max(Label) + 1)
+        votes[Label.OTHER] += votes[0] / 2
+        return CLASSES[int(votes[list(CLASSES)].argmax())]

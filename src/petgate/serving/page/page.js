@@ -112,22 +112,19 @@ async function run() {
 }
 
 function showResult(task, name, { says, file, view, before, after }) {
-  const objections = view.objections.join("; ");
-  const isMarked = (note) => view.objections.some((objection) => note.includes(objection));
-  const notes = JSON.parse(says("Notes")).filter((note) => !isMarked(note));
+  const notes = JSON.parse(says("Notes")).filter((note) => !note.startsWith("It is marked "));
+  const { unpromoted, unvalidated, failed, loosened } = view.reasons;
+  const sentence = (text = "") => `${text.charAt(0).toUpperCase()}${text.slice(1)}.`;
   const champion = says("Promotion") === "champion";
   const marks = [
-    [!champion, "Unpromoted.", "This model is not the champion."],
+    [unpromoted, "Unpromoted.", champion ? sentence(unpromoted) : "This model is not the champion."],
     [
-      says("Verdict") !== "pass",
+      says("Verdict") !== "pass" || failed,
       "Not passed.",
-      `The gate’s latest verdict on this model: ${says("Verdict")}.`,
+      says("Verdict") === "pass" ? sentence(failed) : `The gate’s latest verdict on this model: ${says("Verdict")}.`,
     ],
-    [
-      says("Scan") === "unvalidated",
-      "Unvalidated.",
-      `This scan is unlike those behind the model: ${objections}.`,
-    ],
+    [loosened, "Loosened policy.", sentence(loosened)],
+    [unvalidated, "Unvalidated.", `This scan is unlike those behind a model: ${unvalidated}.`],
     [says("Data") === "simulated", "Simulated scan.", "This is not a patient."],
     [
       says("Evidence") === "simulated",

@@ -1,0 +1,171 @@
+"""What figures share, and the curves of a training. Matplotlib is slow to import: do so only to draw."""
+
+import io
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
+from typing import Any
+
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
+from matplotlib.figure import Figure
+from numpy.typing import NDArray
+
+from petgate.models.model import Curves
+
+WIDTH_IN = 10.0
+SIMULATED = "SIMULATED DATA"
+#: Okabe and Ito's, which colour-blind readers tell apart. Markers do the same for a grey print.
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#5D3A9B", "#000000")
+MARKERS = "os^DvPX*"
+WITHIN_LIMITS: dict[str, Any] = {"color": "#009E73", "alpha": 0.13, "linewidth": 0}
+#: Where a picture leaves out the face.
+_WITHHELD = "#c9dbe8"
+
+_STYLE: dict[Any, Any] = {
+    # A `$` in a name is no formula.
+    "text.parse_math": False,
+    "text.usetex": False,
+    "font.size": 9,
+    "axes.titlesize": 9.5,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "legend.frameon": False,
+    "image.origin": "upper",
+    "image.interpolation": "nearest",
+}
+#: The axes that run across and down a plane, by the axis that it cuts; and the patient's sides across it.
+IN_PLANE = {0: (1, 2), 1: (0, 2), 2: (0, 1)}
+SAGITTAL, CORONAL, AXIAL = IN_PLANE
+_SIDES = {SAGITTAL: "AP", CORONAL: "RL", AXIAL: "RL"}
+
+
+def style() -> AbstractContextManager[None]:
+    """Draw and encode figures within this."""
+    return matplotlib.rc_context(_STYLE)
+
+
+def new_figure(title: str, height_in: float, simulated: bool) -> Figure:
+    """A figure gets copied out of its report, so each says for itself that it is simulated."""
+    figure = Figure(figsize=(WIDTH_IN, height_in), dpi=120)
+    top = 1 - 0.1 / height_in
+    figure.text(0.008, top, title, va="top", size=11, weight="bold")
+    if simulated:
+        box = {"facecolor": "#fff3cd", "edgecolor": "#b8960c", "pad": 3}
+        figure.text(0.99, top, SIMULATED, ha="right", va="top", size=8, weight="bold", bbox=box)
+    return figure
+
+
+def axes_at(figure: Figure, left: float, top: float, width: float, height: float) -> Axes:
+    """In inches from the top left. Fixed places take half the time that a layout engine does."""
+    across, down = figure.get_size_inches()
+    return figure.add_axes((left / across, 1 - (top + height) / down, width / across, height / down))
+
+
+def colour_bar(image: ScalarMappable, axes: Axes, label: str, ticks: Sequence[float], sign: str = "") -> None:
+    axes.figure.colorbar(image, axes, orientation="horizontal").set_label(label, labelpad=2)
+    axes.set_xticks(ticks, [format(tick, sign + "g") if tick else "0" for tick in ticks])
+
+
+def png(figure: Figure) -> bytes:
+    stream = io.BytesIO()
+    figure.savefig(stream, format="png", dpi=figure.dpi, pil_kwargs={"compress_level": 3})
+    return stream.getvalue()
+
+
+class Sheet:
+    """Planes of a scan, side by side in millimetres from the top left, so that each has its true aspect."""
+
+    def __init__(self, axes: Axes, width_mm: float, height_mm: float) -> None:
+        self.axes = axes
+        axes.set(xlim=(0, width_mm), ylim=(height_mm, 0), aspect="equal", autoscale_on=False)
+        axes.set_axis_off()
+
+    def show(
+        self,
+        plane: NDArray[Any],
+        normal: int,
+        spacing_mm: Sequence[float],
+        corner_mm: tuple[float, float],
+        **colouring: Any,
+    ) -> ScalarMappable:
+        """As radiologists read it: the head or the front is up, and the patient's right is on the left."""
+        left, top = corner_mm
+        width, height = (n * spacing_mm[a] for n, a in zip(plane.shape[:2], IN_PLANE[normal], strict=True))
+        for side, x, align in zip(_SIDES[normal], (left, left + width), ("left", "right"), strict=True):
+            box = {"facecolor": "white", "alpha": 0.75, "linewidth": 0, "pad": 1}
+            self.axes.text(x, top, side, ha=align, va="top", size=8, weight="bold", bbox=box)
+        if "cmap" in colouring:
+            colouring["cmap"] = matplotlib.colormaps[colouring["cmap"]].with_extremes(bad=_WITHHELD)
+        return self.axes.imshow(as_read(plane), extent=(left, left + width, top + height, top), **colouring)
+
+    def title(self, text: str, x_mm: float) -> None:
+        self.axes.annotate(text, (x_mm, 0), (0, 4), textcoords="offset points", ha="center", size=9.5)
+
+    def scale_bar(self, x_mm: float, y_mm: float, length_mm: float) -> None:
+        self.axes.plot([x_mm, x_mm + length_mm], [y_mm, y_mm], color="black", linewidth=2, clip_on=False)
+        middle = x_mm + length_mm / 2, y_mm
+        self.axes.annotate(
+            f"{length_mm:g} mm", middle, (0, -11), textcoords="offset points", ha="center", size=8
+        )
+
+
+def as_read(plane: NDArray[Any]) -> NDArray[Any]:
+    """Arrays run to the right, front and head; a picture's columns and rows run away from them."""
+    return np.swapaxes(plane[::-1, ::-1], 0, 1)
+
+
+def from_corner_mm(
+    voxel: Sequence[float], shape: Sequence[int], spacing_mm: Sequence[float], normal: int
+) -> NDArray[np.float64]:
+    """Where a voxel's centre lies on a sheet, across and down from the corner of its plane."""
+    return np.array([(shape[axis] - voxel[axis] - 0.5) * spacing_mm[axis] for axis in IN_PLANE[normal]])
+
+
+def draw_training(curves: Curves, recipe: str, simulated: bool) -> bytes:
+    """A PNG for `dvc plots show`, since DVC's own charts load scripts from the internet."""
+    scores = {
+        name.removesuffix(".accuracy"): 100 * value
+        for point in curves
+        for name, value in point.items()
+        if name.endswith(".accuracy")
+    }
+    figure = _draw_accuracies(scores) if scores else _draw_curves(curves)
+    figure.suptitle(f"Training of {recipe}" + " (simulated data)" * simulated)
+    return png(figure)
+
+
+def _draw_curves(curves: Curves) -> Figure:
+    logged = dict.fromkeys(name for point in curves for name in point)
+    panels = {"Loss": [name for name in logged if "loss" in name]}
+    if "validation_nmse" in logged:
+        panels |= {"Validation NMSE, %": ["validation_nmse"], "Validation ME, %": ["validation_me"]}
+    figure = Figure(figsize=(4 * len(panels) + 1.6, 3.4), layout="constrained")
+    for axes, (label, names) in zip(
+        figure.subplots(1, len(panels), squeeze=False)[0], panels.items(), strict=True
+    ):
+        for name in names:
+            legend = name.replace("loss", "").replace("__", " ").strip("_")
+            axes.plot(
+                [p["iteration"] for p in curves],
+                [p.get(name, np.nan) for p in curves],
+                marker=".",
+                label=legend,
+            )
+        axes.set(xlabel="Iteration", ylabel=label)
+        axes.grid(alpha=0.3)
+    figure.axes[0].set_yscale("log")
+    if curves:  # a pretrained model may be calibrated and no more
+        figure.axes[0].legend(fontsize="small", loc="center left", bbox_to_anchor=(1, 0.5))
+    return figure
+
+
+def _draw_accuracies(scores: Mapping[str, float]) -> Figure:
+    figure = Figure(figsize=(6, 3), layout="constrained")
+    axes = figure.subplots()
+    axes.bar_label(
+        axes.barh(list(scores), list(scores.values())), fmt="%.1f", label_type="center", color="white"
+    )
+    axes.set(xlim=(0, 100), xlabel="Accuracy on training patients left out in turn, %")
+    return figure

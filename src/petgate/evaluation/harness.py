@@ -1,0 +1,200 @@
+"""Scoring any model on a checked hold-out: each scan by itself, and then the small results together."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, partial
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+from petgate.cohort.check import CheckedCohort
+from petgate.cohort.leakage import ScanSignatures, TrainingRecord, find_overlap, signatures_of
+from petgate.cohort.manifest import Scan, evidence_sha256, visits_by_patient
+from petgate.cohort.study import Study, read_studies
+from petgate.errors import Refused, naming
+from petgate.evaluation.gate import Limits, Policy, Scores, none_of
+from petgate.evaluation.report import Evaluation, draw_pictures
+from petgate.evaluation.task import Gallery, Spoiled, Task, task_named
+from petgate.evaluation.verdict import Decision, Hashes, Verdict
+from petgate.models.domain import Domain, Traits
+from petgate.models.lineage import inputs_of
+from petgate.models.model import THE_CT, Model, Prediction, Signature
+from petgate.models.stored import PredictionFolder
+from petgate.workers import IN_PROCESS, OnProgress, Workers, quietly
+
+#: Gives a scan's predictions by name. Workers are sent it, so it holds no model in memory.
+_Predict = Callable[[Study], Iterable[tuple[str, Prediction | None]]]
+
+
+@dataclass(frozen=True)
+class Holdout:
+    """The scans that a verdict rests on."""
+
+    task_name: str
+    scans: tuple[Scan, ...]
+    left_out: tuple[int, ...]  # lines of the split that lack what the task needs
+    checked: CheckedCohort
+
+    @classmethod
+    def of(
+        cls, checked: CheckedCohort, task: Task, split: str = "holdout", needs_input: bool = True
+    ) -> "Holdout":
+        """A split's rows for a task.
+
+        Args:
+            checked: From `require_checked`: no other cohort can be scored.
+            task: Whose rows to take.
+            split: A cohort with no splits is all hold-out.
+            needs_input: False where no model runs, so that a row without a NAC counts too.
+        """
+        columns = task.signature.columns if needs_input or task.signature.corrected else ("ac",)
+        return cls(task.name, *checked.cohort.rows_for(split, columns), checked)
+
+    @property
+    def task(self) -> Task:
+        return task_named(self.task_name)
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """What is being judged: a registered version, a fold's model, or a folder of some tool's predictions."""
+
+    name: str
+    sha256: str
+    model: Model
+    training: TrainingRecord | None  # None where it is unknown
+
+    @classmethod
+    def from_folder(cls, folder: Path, holdout: Holdout) -> "Candidate":
+        """The tool is taken to have learned from the cohort's training and validation scans."""
+        model = PredictionFolder.of(folder, holdout.scans)
+        studies = read_studies(holdout.checked.cohort.split("train", "validation"), ("nac",))
+        learned = [signatures_of(study) for study in studies]
+        return cls("predictions", model.sha256(), model, TrainingRecord.of(learned) if learned else None)
+
+
+@dataclass(frozen=True, eq=False)
+class _ScoredScan:
+    """All that is kept of a scan. It holds no volume, and so is cheap to send between processes."""
+
+    scores: dict[str, Any]  # by the prediction's name
+    gallery: Gallery | None
+    signatures: ScanSignatures
+    traits: Traits | None  # of the model's input, if the row has one
+    simulated: bool
+
+
+def evaluate(
+    candidate: Candidate,
+    holdout: Holdout,
+    policy: Policy,
+    report: OnProgress = quietly,
+    workers: Workers = IN_PROCESS,
+) -> Evaluation:
+    """Score a candidate and give the gate's verdict.
+
+    Args:
+        candidate: The workers must be able to read its files.
+        holdout: The scans, and with them the task.
+        policy: The gate's limits, which also define a focus.
+        report: Told of each scan.
+        workers: Each gets a patient at a time.
+    """
+    task = holdout.task
+    # Before scoring: a scan that changes meanwhile then leaves the verdict stale.
+    hashes = Hashes(
+        model=candidate.sha256,
+        holdout=evidence_sha256(holdout.scans),
+        policy=policy.sha256,
+        code=task.code_sha256,
+    )
+    predict = partial(_predict, candidate, task.signature)
+    scans: list[_ScoredScan] = []
+    gallery = None
+    for scan in _score(holdout, predict, policy, report, workers, with_gallery=True):
+        gallery = gallery + scan.gallery if gallery else scan.gallery
+        scans.append(replace(scan, gallery=None))
+    scores = _collect(task, scans, policy, candidate.training)[candidate.name]
+    decision = task.gate.decide(scores)
+    # So that emptying a cell does not make a scan vanish without trace.
+    omitted = none_of("hold-out rows that lack this task's images", holdout.left_out, "not_assessed")
+    traits = [scan.traits for scan in scans if scan.traits]
+    verdict = Verdict(
+        task=task.name,
+        verdict=decision.verdict,
+        reason=decision.reason,
+        model=candidate.name,
+        policy=policy.name,
+        simulated=any(scan.simulated for scan in scans),
+        patients=scores.patients,
+        scans=len(scans),
+        patients_needed=decision.patients_needed,
+        checks=(*decision.checks, omitted.model_copy(update={"rule": "evidence"})),
+        hashes=hashes,
+        rules=dict(policy.limits),
+        domain=Domain.spanning(traits, task.signature.corrected) if traits else None,
+        **task.results.of(scores, gallery).model_dump(mode="json"),
+    )
+    return Evaluation(verdict, scores.tables, cache(partial(draw_pictures, verdict, scores, gallery)))
+
+
+def selftest(holdout: Holdout, policy: Policy, report: OnProgress = quietly) -> dict[str, Decision]:
+    """The gate's decision on `REFERENCE`, and on each known-bad prediction made from the hold-out."""
+    task, patients = holdout.task, list(visits_by_patient(holdout.scans))
+    chosen: list[Scan] = []
+
+    def spoil(study: Study) -> Iterable[tuple[str, Prediction | None]]:
+        chosen.extend([study.scan] * bool(study.lesions.any()))
+        return task.known_bad(Spoiled(study, patients.index(study.scan.patient), chosen[:1] == [study.scan]))
+
+    scans = list(_score(holdout, spoil, policy, report, IN_PROCESS, with_gallery=False))
+    return {name: task.gate.decide(scores) for name, scores in _collect(task, scans, policy, None).items()}
+
+
+def _predict(candidate: Candidate, signature: Signature, study: Study) -> list[tuple[str, Prediction | None]]:
+    try:
+        with naming(study.scan.ct, THE_CT):
+            return [(candidate.name, candidate.model.predict(inputs_of(study, signature)))]
+    except Refused:
+        return [(candidate.name, None)]
+
+
+def _score(
+    holdout: Holdout,
+    predict: _Predict,
+    policy: Policy,
+    report: OnProgress,
+    workers: Workers,
+    with_gallery: bool,
+) -> Iterator[_ScoredScan]:
+    # A patient at a time: how lesions are numbered depends on all of the visits.
+    score_visits = partial(_score_visits, holdout.task_name, predict, policy.limits, with_gallery)
+    patients = workers.map(score_visits, list(visits_by_patient(holdout.scans).values()))
+    for done, scan in enumerate(chain.from_iterable(patients), 1):
+        yield scan
+        report(done, len(holdout.scans))
+
+
+def _score_visits(
+    task_name: str, predict: _Predict, limits: Limits, with_gallery: bool, visits: Sequence[Scan]
+) -> list[_ScoredScan]:
+    task, scored = task_named(task_name), []
+    for study in read_studies(visits, task.columns):
+        scorer, scores, gallery = task.scorer(study, limits), {}, None
+        for name, prediction in predict(study):
+            scores[name] = scorer.score(prediction)
+            gallery = scorer.gallery(prediction, scores[name]) if with_gallery else None
+        has_input = task.signature.corrected or study.nac
+        traits = Traits.of(inputs_of(study, task.signature)) if has_input else None
+        scored.append(_ScoredScan(scores, gallery, signatures_of(study), traits, study.simulated))
+    return scored
+
+
+def _collect(
+    task: Task, scans: Sequence[_ScoredScan], policy: Policy, training: TrainingRecord | None
+) -> dict[str, Scores]:
+    overlap = find_overlap([scan.signatures for scan in scans], training)
+    return {
+        name: task.scores.collect([scan.scores[name] for scan in scans], policy.limits, overlap)
+        for name in scans[0].scores
+    }

@@ -1,1 +1,0 @@
-"""Attenuation correction without a CT. Needs only torch, NumPy, SciPy and safetensors."""

@@ -1,0 +1,127 @@
+"""A trained `physics` model: how it corrects a scan, and its calibration to a site."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+from scipy import optimize
+
+from petgate.models.model import Image, read_model_settings
+from petgate.models.physics.inversion import Grid
+from petgate.models.physics.kind import PhysicsRecipe
+from petgate.models.physics.network import Network
+from petgate.models.training import NETWORK_FORMAT, NetworkModel, Pair
+from petgate.quantify.lesion import Lesion, find_lesions
+from petgate.quantify.outline import Spacing
+from petgate.tomography.tomograph import blur
+
+_EDGE_MM = (9.0, 8.0, 8.0)
+
+#: With fewer, the fit would follow chance.
+_FEWEST_SCANS_WITH_LESIONS = 10
+#: A lesion of fewer voxels has too wild an SD.
+_FEWEST_VOXELS = 8
+_SHARPNESS = (-0.3, 0.3)
+#: Below this share of the image's energy, the scans hold nothing finer than the working grid.
+_NO_DETAIL = 1e-6
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """Three numbers for a site, fitted on its training and validation scans."""
+
+    gain: float = 1.0  # of the AC's calibration over the NAC's
+    detail: float = 1.0  # how much the AC keeps of what is finer than the working grid
+    sharpness: float = 0.0  # the weight of an unsharp mask
+
+
+@dataclass(frozen=True, eq=False)
+class Layers:
+    """On a scan's grid. Their weighted sum is the corrected image."""
+
+    base: Image
+    detail: Image
+    edges: Image
+
+    def mixed(self, calibration: Calibration) -> Image:
+        total = self.base + calibration.detail * self.detail + calibration.sharpness * self.edges
+        return (calibration.gain * total).clip(min=0)
+
+
+@dataclass(frozen=True, eq=False)
+class PhysicsModel(NetworkModel):
+    network: Network
+    recipe: PhysicsRecipe
+    calibration: Calibration
+
+    @classmethod
+    def load(cls, folder: Path) -> "PhysicsModel":
+        """From the files that `save` wrote."""
+        settings = read_model_settings(folder, NETWORK_FORMAT)
+        recipe, calibration = PhysicsRecipe(**settings["recipe"]), Calibration(**settings["calibration"])
+        return cls(Network(), recipe, calibration).with_weights(folder)
+
+    def _correct(self, nac: Image, spacing_mm: Spacing) -> Image:
+        return self.layers(nac, spacing_mm).mixed(self.calibration)
+
+    def layers(self, nac: Image, spacing_mm: Spacing) -> Layers:
+        grid = Grid.about(nac, spacing_mm)
+        working = grid.down(nac).clamp(min=0)
+        activity, factor = self.network.correct(working / grid.tissue_suv, grid)
+        activity = activity * grid.tissue_suv
+        edges = activity - blur(activity, _EDGE_MM, grid.steps_mm)
+        finer = (nac - grid.up(working).numpy()) * grid.up(factor).numpy()
+        return Layers(grid.up(activity).numpy(), finer.astype("float32", copy=False), grid.up(edges).numpy())
+
+
+#: A lesion, with the reference and the layers about it.
+LesionPatch = tuple[Lesion, np.ndarray, Layers]
+
+
+def fit_calibration(scans: Iterable[tuple[Pair, Layers]]) -> Calibration:
+    """`gain` by the sums; `detail` by least squares; `sharpness` by the lesions' SNR and CNR."""
+    overlap = energy = whole = 0.0
+    gains = []
+    patches: list[list[LesionPatch]] = []
+    for pair, layers in scans:
+        gains.append(float(pair.ac.sum(dtype=np.float64) / layers.base.sum(dtype=np.float64)))
+        overlap += _dot(layers.detail, pair.ac / gains[-1] - layers.base)
+        energy += _dot(layers.detail, layers.detail)
+        whole += _dot(layers.base, layers.base)
+        if found := _patches(pair, layers):
+            patches.append(found)
+    fitted = Calibration(float(np.median(gains)), overlap / energy if energy > _NO_DETAIL * whole else 1.0)
+    if len(patches) < _FEWEST_SCANS_WITH_LESIONS:
+        return fitted
+
+    def misfit(sharpness: float) -> float:
+        trial = replace(fitted, sharpness=sharpness)
+        by_scan = [np.mean([_differences(patch, trial) for patch in scan], axis=0) for scan in patches]
+        return float(np.square(np.mean(by_scan, axis=0)).sum())
+
+    return replace(fitted, sharpness=float(optimize.minimize_scalar(misfit, bounds=_SHARPNESS).x))
+
+
+def _patches(pair: Pair, layers: Layers) -> list[LesionPatch]:
+    if pair.lesions is None:
+        return []
+    patches = []
+    for lesion in find_lesions(pair.lesions, np.ones(pair.ac.shape, bool), pair.spacing_mm).values():
+        uptake = lesion.measure(pair.ac)
+        if lesion.mask.sum() >= _FEWEST_VOXELS and np.isfinite([uptake.snr, uptake.cnr]).all():
+            about = Layers(
+                *(image[lesion.box].copy() for image in (layers.base, layers.detail, layers.edges))
+            )
+            patches.append((replace(lesion, box=(slice(None),) * 3), pair.ac[lesion.box], about))
+    return patches
+
+
+def _differences(patch: LesionPatch, calibration: Calibration) -> tuple[float, float]:
+    lesion, ac, layers = patch
+    reference, prediction = lesion.measure(ac), lesion.measure(layers.mixed(calibration))
+    return prediction.snr - reference.snr, prediction.cnr - reference.cnr
+
+
+def _dot(first: np.ndarray, second: np.ndarray) -> float:
+    return float(np.sum(first * second, dtype=np.float64))

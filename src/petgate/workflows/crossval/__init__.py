@@ -1,1 +1,0 @@
-"""Cross-validation by patient: dividing the cohort, one fold's work, and pooling the results."""
