@@ -22,7 +22,7 @@ from petgate.outputs import OutputKind, header_pattern, require_replaceable, sta
 VERDICT, REPORT, SUMMARY = "verdict.json", "report.html", "summary.json"
 #: For `starts_like`: every page of petgate's begins so.
 PAGE_START = (
-    rb"<!doctype html>.{0,80}content=\"default-src 'none'; img-src data:; style-src 'unsafe-inline'\">"
+    rb"<!doctype html>.{0,120}content=\"default-src 'none'; img-src data:; style-src 'unsafe-inline'\">"
 )
 
 
