@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.image import imread
 from scipy import ndimage
 
-from petgate.evaluation.drawing import png
+from petgate.evaluation.figures import png
 
 
 def pixels(figure):

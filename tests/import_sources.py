@@ -6,7 +6,7 @@ from dicom_files import NAC, write_ct, write_pet
 from nibabel.affines import from_matvec
 
 from petgate.cohort.manifest import read_cohort
-from petgate.workflows.importing import Request, import_source
+from petgate.workflows.importing import ImportRequest, import_source
 from petgate.workflows.workspace import Workspace
 
 SHAPE = (16, 20, 20)  # slice, row, column
@@ -57,7 +57,7 @@ class Unversioned(Workspace):
 
     def take(self, source, **options):
         self.root.mkdir(exist_ok=True)
-        return import_source(self, Request(source, **options))
+        return import_source(self, ImportRequest(source, **options))
 
     @property
     def rows(self):

@@ -11,9 +11,9 @@ _processes = multiprocessing.get_context("forkserver")
 _processes.set_forkserver_preload(
     [
         "petgate.cli.main",
-        "petgate.workflows.judging",
-        "petgate.workflows.registering",
-        "petgate.workflows.tasks.attenuation",
+        "petgate.workflows.stages",
+        "petgate.registry.promotion",
+        "petgate.evaluation.attenuation.task",
         "pytest",
         "mlflow.store.tracking.sqlalchemy_store",
         "mlflow.store.model_registry.sqlalchemy_store",

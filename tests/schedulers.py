@@ -3,7 +3,7 @@
 import dask
 from distributed import LocalCluster
 
-from petgate.workflows.cluster.clients import NO_DASHBOARD, SETTINGS
+from petgate.workflows.cluster import NO_DASHBOARD, SETTINGS
 
 
 def in_this_process(**options):

@@ -1,7 +1,7 @@
 import json
 import re
 import shutil
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 import numpy as np
 import pandas as pd
@@ -13,8 +13,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import petgate
-from petgate.imaging.nifti import read_nifti
+from petgate.imaging.nifti import read_nifti, write_nifti
+from petgate.imaging.volume import Provenance
 
+pytestmark = pytest.mark.filterwarnings("ignore:Unknown of this scan", "ignore:It is marked unpromoted")
 ONE = phantoms.study()
 ARRAYS = {
     "reference": ONE.ac.array,
@@ -105,7 +107,8 @@ def test_the_champion_writes_the_file_that_the_command_does_and_overwrites_no_sc
     assert (here / "api.nii").read_bytes() == (here / "command.nii").read_bytes()
     np.testing.assert_allclose(image.array, 1.02 * STUDIES[0].ac.array, rtol=1e-5)
     for use, message in (
-        (lambda: champion.correct("nac.nii.gz", "nac.nii.gz"), "no attenuation model made it"),
+        (lambda: champion.correct("nac.nii.gz", "nac.nii.gz"), "it is the input"),
+        (lambda: champion.correct("nac.nii.gz", "data/0-ac.nii.gz"), "is not an earlier, unedited output"),
         (lambda: champion.correct(image.array), "takes a file or a folder"),
         (lambda: champion.label("nac.nii.gz"), "it is no fepu model"),
         (lambda: petgate.load_champion(workspace="absent"), "no such folder"),
@@ -115,10 +118,12 @@ def test_the_champion_writes_the_file_that_the_command_does_and_overwrites_no_sc
 
 
 def test_a_loaded_model_refuses_an_unfit_scan_unless_allowed_and_marks_what_it_makes(here):
-    with pytest.raises(petgate.Refused, match="is unlike the scans"):
-        petgate.load_champion().correct("data/0-ac.nii.gz")
+    write_nifti(replace(STUDIES[0].nac, provenance=Provenance(tracer="PSMA")), here / "psma.nii.gz")
+    for scan, allowed in (("psma.nii.gz", False), ("data/0-ac.nii.gz", False), ("data/0-ac.nii.gz", True)):
+        with pytest.raises(petgate.Refused, match="is unlike the scans"):
+            petgate.load_champion().correct(scan, allow_unvalidated=allowed)
     with pytest.warns(UserWarning, match="marked unvalidated"):
-        image = petgate.load_model("biased").correct("data/0-ac.nii.gz", "out.nii.gz", allow_unvalidated=True)
+        image = petgate.load_model("biased").correct("psma.nii.gz", "out.nii.gz", allow_unvalidated=True)
     assert image.provenance.notes == ("attenuation/3", "unpromoted", "unvalidated")
     assert asdict(read_nifti(here / "out.nii.gz").provenance) == asdict(image.provenance)
 

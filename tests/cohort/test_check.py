@@ -12,7 +12,7 @@ from petgate.errors import BadInput
 from petgate.imaging.nifti import read_nifti, write_nifti
 from petgate.imaging.volume import Provenance
 from petgate.simulation.cohort import Simulation, simulate_cohort
-from petgate.simulation.scanner import Scanner
+from petgate.tomography.scanner import Scanner
 
 SUITE = ROOT / "evaluation" / "suites" / "cohort.yaml"
 

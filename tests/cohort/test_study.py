@@ -52,9 +52,8 @@ def test_a_patients_only_lesion_is_followed_under_either_binary_value(tmp_path):
 def test_a_visit_without_a_mask_is_no_complete_response(tmp_path):
     first, later = read_cohort(phantoms.save_cohort(phantoms.holdout(1, 2), tmp_path)).scans
     for scans, count in (((first, later), 1), ((first, replace(later, lesions=None)), 0)):
-        assert (
-            len(phantoms.scores_of(list(read_studies(scans)), lambda image, study: image).responses) == count
-        )
+        scores = phantoms.scores_of(list(read_studies(scans)), lambda image, study: image)
+        assert len(scores.tables["percist"]) == count
 
 
 def test_a_models_output_is_never_a_reference(tmp_path):

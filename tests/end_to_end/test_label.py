@@ -56,8 +56,8 @@ def test_the_map_is_on_the_inputs_grid_and_the_table_agrees_with_it(workspace):
 def test_the_command_the_server_and_mlflow_give_the_same_labels_without_a_ct(workspace):
     import mlflow.pyfunc
 
-    from petgate.registry.pyfunc_fepu import package
     from petgate.registry.store import Store
+    from petgate.registry.versions import package
     from petgate.serving.app import create_app
 
     done = label(workspace)

@@ -14,8 +14,8 @@ from commands import petgate, start
 from playwright.sync_api import expect
 
 from petgate.imaging.nifti import read_nifti
+from petgate.registry.display import links
 from petgate.registry.store import Store
-from petgate.registry.ui import links
 
 
 @contextlib.contextmanager

@@ -5,7 +5,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from petgate.quantify.foci import largest_excess_voxels
 from petgate.quantify.lesion import find_lesions, peak_kernel
 
 SPACING = (4.0, 4.0, 4.0)
@@ -73,14 +72,3 @@ def test_suvpeak_is_not_diluted_at_the_edge_of_the_field_of_view():
     lesions[0, 0, :2] = 1
     peak = find_lesions(lesions, lesions + 1, SPACING)[1].measure(np.full(lesions.shape, 7.0)).suvpeak
     assert peak == pytest.approx(7)
-
-
-@pytest.mark.parametrize(("cold", "hot", "expected"), [(1, 3, 8), (0.2, 1.6, 0), (4, 7, 0)])
-def test_a_focus_is_connected_and_differs_by_both_suv_and_factor(cold, hot, expected):
-    image = np.full((8, 8, 8), float(cold))
-    image[1:3, 1:3, 1:3] = image[6, 6, 6] = hot
-    places = np.arange(image.size)
-    assert (
-        largest_excess_voxels(image.ravel(), np.full(image.size, cold), places, image.shape, 1.5, 2)
-        == expected
-    )

@@ -11,7 +11,7 @@ from commands import petgate
 from gated_workspace import STUDIES
 from mlflow.entities import Param, RunData, RunTag
 
-from petgate.registry.card import model_card
+from petgate.registry.display import model_card
 from petgate.registry.store import Store
 
 

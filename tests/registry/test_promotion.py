@@ -9,7 +9,7 @@ from mlflow import MlflowClient
 from mlflow.exceptions import MlflowException
 
 from petgate.cohort.manifest import read_cohort, write_cohort
-from petgate.registry.ledger import Overtaken, add_line, read_lines
+from petgate.registry.history import Overtaken, add_line, read_lines
 from petgate.registry.store import Store
 
 
@@ -181,12 +181,14 @@ def test_of_two_writers_the_second_loses_even_if_the_user_has_mlflow_log_in_the_
     assert read_lines(store, "attenuation") == ["first"]
 
 
-def test_a_history_that_was_purged_from_mlflow_starts_anew(gated):
+def test_a_history_that_was_purged_from_mlflow_starts_anew_only_on_request(gated):
     client = MlflowClient(Store(gated).uri)
     [run] = client.search_runs([client.get_experiment_by_name("attenuation-history").experiment_id])
     client._tracking_client.store._hard_delete_run(run.info.run_id)  # as `mlflow gc` does
+    assert "has been purged" in petgate("promote", "exact", cwd=gated).text
+    assert petgate("rollback", "attenuation", "--withdraw", "--reason", "no backup", cwd=gated).status == 0
     assert "has no verdict" in petgate("promote", "exact", cwd=gated).text
-    assert outcome(gated) == [("promote", 1, "refused")]
+    assert outcome(gated) == [("rollback", None, "done"), ("promote", 1, "refused")]
 
 
 def test_hold_out_rows_without_a_nac_are_listed_in_the_verdict(gated):

@@ -22,10 +22,9 @@ from mlflow import MlflowClient
 from mlflow.store.artifact.http_artifact_repo import HttpArtifactRepository
 
 from petgate import BadInput, load_champion
-from petgate.registry import amending
-from petgate.registry.history import Entry
+from petgate.registry.history import HistoryEntry
 from petgate.registry.store import Store
-from petgate.serving import watch
+from petgate.serving import replies
 from petgate.serving.app import create_app
 
 PASSWORD = "s3cr3t-w0rd"
@@ -53,7 +52,7 @@ def server(built_once, tmp_path_factory):
 def registry(server, monkeypatch):
     server[0].restore("evaluated")
     use(server[0], monkeypatch)
-    monkeypatch.setattr(amending, "PATIENCE_S", 0.1)
+    monkeypatch.setattr("petgate.registry.history.PATIENCE_S", 0.1)
     return server[0]
 
 
@@ -210,8 +209,10 @@ def test_verdicts_on_a_colleagues_hold_out_neither_promote_nor_defend(registry, 
 
 def test_the_history_keeps_its_order_when_a_hosts_clock_is_behind(ours, monkeypatch):
     ok(ours, "promote", "close")
-    then = Entry.then
-    monkeypatch.setattr(Entry, "then", lambda *a, **k: then(*a, **k, time=datetime(2001, 1, 1, tzinfo=UTC)))
+    then = HistoryEntry.then
+    monkeypatch.setattr(
+        HistoryEntry, "then", lambda *a, **k: then(*a, **k, time=datetime(2001, 1, 1, tzinfo=UTC))
+    )
     ok(ours, "promote", "exact")
     assert moves(ours) == [(2, "done"), (1, "done")]
 
@@ -250,12 +251,12 @@ def test_health_answers_during_a_stalled_promotion_and_while_the_registry_is_gon
     ok(ours, "promote", "close")
     client = TestClient(create_app(Store(ours)), base_url="http://localhost")
     scan = {"scan": (ours / "data/0-nac.nii.gz").read_bytes()}
-    monkeypatch.setattr(watch, "PATIENCE_S", 60)
+    monkeypatch.setattr(replies, "PATIENCE_S", 60)
     slow = stalled(theirs, ("promote", "exact"), step=2)
     assert health() == ("ok", "attenuation/2")
     assert (resume(slow), health()) == (0, ("ok", "attenuation/1"))
     with registry.hanging(), monkeypatch.context() as patch:
-        patch.setattr(watch, "PATIENCE_S", 0.1)
+        patch.setattr(replies, "PATIENCE_S", 0.1)
         assert health() == health() == ("waiting", "attenuation/1")
     assert client.post("/v1/correct", files=scan).headers["Petgate-Model"] == "attenuation/1"
     registry.disconnect()

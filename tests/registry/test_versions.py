@@ -9,6 +9,7 @@ from gated_workspace import STUDIES, stored
 from petgate.registry.store import Store
 
 
+@pytest.mark.filterwarnings("ignore:Unknown of this scan", "ignore:It is marked unpromoted")
 def test_versions_load_with_mlflow_without_pickle_and_share_nothing(gated, monkeypatch):
     monkeypatch.setenv("MLFLOW_ALLOW_PICKLE_DESERIALIZATION", "false")
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{gated}/mlflow.db")

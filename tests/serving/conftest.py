@@ -15,14 +15,13 @@ from fastapi.testclient import TestClient
 from gated_workspace import STUDIES, build
 
 from petgate.registry.store import Store
-from petgate.serving.app import create_app
-from petgate.serving.server import server_for
+from petgate.serving.app import create_app, server_for
 
 
 @pytest.fixture(autouse=True)
 def patient_health(monkeypatch):
     """On a busy machine `/health` would give the models as last seen."""
-    monkeypatch.setattr("petgate.serving.watch.PATIENCE_S", 60)
+    monkeypatch.setattr("petgate.serving.replies.PATIENCE_S", 60)
 
 
 @pytest.fixture(scope="session")

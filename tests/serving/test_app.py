@@ -1,12 +1,17 @@
 import gzip
 import shutil
+from dataclasses import replace
 
 import nibabel as nib
 import numpy as np
 import pytest
 from commands import petgate
+from dicom_files import BQML_PER_SUV
 from fastapi.testclient import TestClient
+from gated_workspace import STUDIES, corrected
 
+from petgate.imaging.nifti import write_nifti
+from petgate.imaging.volume import Provenance
 from petgate.registry.store import Store
 from petgate.serving.app import create_app
 
@@ -31,7 +36,7 @@ def test_http_and_the_command_give_the_same_file_on_the_inputs_grid(client, prom
     petgate("correct", tmp_path / "turned.nii", tmp_path / "out.nii.gz", cwd=promoted)
     assert gzip.decompress(reply.content) == gzip.decompress((tmp_path / "out.nii.gz").read_bytes())
     np.testing.assert_allclose(image_of(reply).affine, turned.affine)
-    np.testing.assert_allclose(image_of(reply).dataobj, 8 * 1.02 * turned.get_fdata(), rtol=1e-5)
+    np.testing.assert_allclose(image_of(reply).dataobj, corrected(turned.get_fdata(), "close"), rtol=1e-5)
     assert marks(reply, "Model", "Verdict", "Promotion", "Scan", "Data", "Evidence") == (
         *("attenuation/2", "pass", "champion", "fit", "real", "real"),
     )
@@ -41,20 +46,21 @@ def test_zipped_dicom_gives_what_the_command_makes_of_the_folder(client, promote
     reply = upload(client, zipped())
     assert petgate("correct", tmp_path / "Müller Zoë", tmp_path / "out.nii.gz", cwd=promoted).status == 0
     assert gzip.decompress(reply.content) == gzip.decompress((tmp_path / "out.nii.gz").read_bytes())
-    expected = 8 * 1.02 * nib.load(promoted / "data/0-nac.nii.gz").get_fdata()
-    np.testing.assert_allclose(image_of(reply).dataobj, expected, atol=0.002)  # DICOM holds whole numbers
+    stored = np.rint(STUDIES[0].nac.array * BQML_PER_SUV)  # DICOM holds whole numbers
+    expected = corrected(stored / BQML_PER_SUV, "close")
+    np.testing.assert_allclose(image_of(reply).dataobj, expected, atol=0.002)
 
 
 def test_the_server_follows_promotion_rollback_and_withdrawal(promoted, nac, tmp_path):
     root = shutil.copytree(promoted, tmp_path / "copy é 100%")
     client = TestClient(create_app(Store(root)), base_url="http://localhost")
-    total = nib.load(root / "data/0-nac.nii.gz").get_fdata().sum()
-    for command, model, gain in (("promote exact", "1", 1.001), ("rollback attenuation", "2", 1.02)):
+    voxels = nib.load(root / "data/0-nac.nii.gz").get_fdata()
+    for command, model, recipe in (("promote exact", "1", "exact"), ("rollback attenuation", "2", "close")):
         assert petgate(*command.split(), cwd=root).status == 0
         reply = upload(client, nac)
         assert client.get("/health").json()["models"]["attenuation"]["model"] == f"attenuation/{model}"
         assert marks(reply, "Model") == (f"attenuation/{model}",)
-        assert image_of(reply).get_fdata().sum() == pytest.approx(8 * gain * total, rel=1e-5)
+        assert image_of(reply).get_fdata().sum() == pytest.approx(corrected(voxels, recipe).sum(), rel=1e-5)
 
     Store(root).client.set_registered_model_alias("attenuation", "champion", "3")
     for reply in (client.get("/health"), upload(client, nac)):
@@ -106,13 +112,19 @@ def test_the_list_of_models_gives_each_verdict_and_says_how_to_get_a_champion(cl
     assert "petgate promote MODEL" in reply.json()["detail"]
 
 
-def test_an_unfit_scan_is_a_422_that_names_the_model_unless_allowed(client, promoted):
-    corrected = (promoted / "data/0-ac.nii.gz").read_bytes()
-    refusal = upload(client, corrected)
+def test_an_unfit_scan_is_a_422_that_names_the_model_unless_allowed(client, tmp_path):
+    write_nifti(replace(STUDIES[0].nac, provenance=Provenance(tracer="PSMA")), tmp_path / "psma.nii.gz")
+    unfit = (tmp_path / "psma.nii.gz").read_bytes()
+    refusal = upload(client, unfit)
     assert (refusal.status_code, *marks(refusal, "Model", "Verdict")) == (422, "attenuation/2", "pass")
     assert refusal.json()["detail"].startswith("scan.nii.gz is unlike")
     assert "?allow_unvalidated=true" in refusal.json()["detail"]
-    assert marks(upload(client, corrected, params={"allow_unvalidated": True}), "Scan") == ("unvalidated",)
+    assert marks(upload(client, unfit, params={"allow_unvalidated": True}), "Scan") == ("unvalidated",)
+
+
+def test_a_scan_on_another_scale_is_a_422_even_if_allowed(client, promoted):
+    refusal = upload(client, (promoted / "data/0-ac.nii.gz").read_bytes(), params={"allow_unvalidated": True})
+    assert (refusal.status_code, "its calibration differs" in refusal.json()["detail"]) == (422, True)
 
 
 def test_openapi_describes_each_route_and_header_and_no_page_needs_a_cdn(client, nac):

@@ -33,10 +33,13 @@ def test_a_dropped_scan_is_shown_the_right_way_round_and_downloaded(promoted, se
     page.on("request", lambda request: asked.append(request.url.removeprefix("blob:")))
     page.on("console", lambda message: message.type == "error" and complaints.append(message.text))
     page.on("pageerror", lambda error: complaints.append(error))
-    # Stored from the right and from the head, with slices of 10 mm. The hot spot is right, front and high.
+    # Stored from the right and from the head, with slices of 5.4 mm, which the model still accepts.
+    # The hot spot is right, front and high.
     suv = STUDIES[0].nac.array[:, :, ::2].copy()
     suv[22, 15, 17] = 5.0
-    scan = nib.Nifti1Image(suv, np.diag([5, 5, 10, 1.0])).as_reoriented([[0, -1], [1, 1], [2, -1]]).to_bytes()
+    scan = (
+        nib.Nifti1Image(suv, np.diag([5, 5, 5.4, 1.0])).as_reoriented([[0, -1], [1, 1], [2, -1]]).to_bytes()
+    )
 
     result = client.post("/v1/correct", files={"scan": scan}).content
     hottest = nib.Nifti1Image.from_bytes(gzip.decompress(result)).get_fdata().max()
@@ -52,9 +55,9 @@ def test_a_dropped_scan_is_shown_the_right_way_round_and_downloaded(promoted, se
     expect(page.locator("#marks")).to_be_hidden()
 
     for plane, depth, (row, column), sides, aspect in (
-        ("Coronal", 15, (2, 5), ["Head", "R", "L", "Feet"], 140 / 200),
+        ("Coronal", 15, (2, 5), ["Head", "R", "L", "Feet"], 140 / 108),
         ("Axial", 17, (4, 5), ["Anterior", "R", "L", "Posterior"], 140 / 100),
-        ("Sagittal", 22, (2, 4), ["Head", "A", "P", "Feet"], 100 / 200),
+        ("Sagittal", 22, (2, 4), ["Head", "A", "P", "Feet"], 100 / 108),
     ):
         page.get_by_label(plane, exact=True).check()
         for key in ("Home", *["ArrowRight"] * depth):
@@ -95,8 +98,11 @@ def test_with_a_token_the_page_shows_refusals_and_marks_and_keeps_text_as_text(
     page.click("#run")
     expect(page.get_by_role("alert")).to_contain_text("no PET series; the choices are: 1: CT, '<i>y</i>'")
 
-    write_nifti(replace(STUDIES[0].ac, provenance=Provenance(simulated=True)), tmp_path / "ac.nii.gz")
-    choose(page, "<i>=1+1.nii", gzip.decompress((tmp_path / "ac.nii.gz").read_bytes()))
+    write_nifti(
+        replace(STUDIES[0].nac, provenance=Provenance(simulated=True, tracer="PSMA")),
+        tmp_path / "psma.nii.gz",
+    )
+    choose(page, "<i>=1+1.nii", gzip.decompress((tmp_path / "psma.nii.gz").read_bytes()))
     page.click("#run")
     expect(page.get_by_role("alert")).to_contain_text("“Accept an unvalidated scan” runs it anyway")
     page.get_by_label("Accept an unvalidated").check()

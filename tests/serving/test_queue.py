@@ -12,9 +12,10 @@ import httpx
 import nibabel as nib
 import pytest
 from commands import petgate
+from gated_workspace import corrected
 
-from petgate.models.attenuation.model import AttenuationModel
-from petgate.serving.queue import Limits
+from petgate.models.paper.model import PaperModel
+from petgate.serving.uploads import UploadLimits
 
 HEAD = b'--b\r\nContent-Disposition: form-data; name="scan"; filename="Smith.nii.gz"\r\n\r\n'
 TAIL = b"\r\n--b--\r\n"
@@ -29,14 +30,14 @@ class Hold:
 
 @pytest.fixture
 def hold(monkeypatch, serve):
-    held, correct = Hold(), AttenuationModel.correct
+    held, correct = Hold(), PaperModel.correct
 
     def wait_then_correct(*arguments):
         held.begun.append(True)
         assert held.released.wait(60)
         return correct(*arguments)
 
-    monkeypatch.setattr(AttenuationModel, "correct", wait_then_correct)
+    monkeypatch.setattr(PaperModel, "correct", wait_then_correct)
     yield held
     held.released.set()
 
@@ -63,7 +64,7 @@ def begin(client, sent=b"", length=None):
 
 
 def test_a_full_queue_refuses_before_the_body_and_health_answers_meanwhile(promoted, nac, serve, hold):
-    client = serve(promoted, limits=Limits(scans=2))
+    client = serve(promoted, limits=UploadLimits(scans=2))
     with ThreadPoolExecutor() as pool:
         replies = [pool.submit(client.post, "/v1/correct", files={"scan": nac}) for _ in range(2)]
         until(lambda: hold.begun)
@@ -81,7 +82,7 @@ def test_a_promotion_changes_no_answer_under_way_and_drops_none_that_waits(
     promoted, nac, serve, hold, tmp_path
 ):
     root = shutil.copytree(promoted, tmp_path / "copy")
-    client, total = serve(root), nib.load(root / "data/0-nac.nii.gz").get_fdata().sum()
+    client, voxels = serve(root), nib.load(root / "data/0-nac.nii.gz").get_fdata()
     with ThreadPoolExecutor() as pool:
         running = pool.submit(client.post, "/v1/correct", files={"scan": nac})
         until(lambda: hold.begun)
@@ -90,11 +91,11 @@ def test_a_promotion_changes_no_answer_under_way_and_drops_none_that_waits(
         assert petgate("promote", "exact", cwd=root).status == 0
         assert client.get("/health").json()["models"]["attenuation"]["model"] == "attenuation/1"
         hold.released.set()
-    for reply, model, gain in ((running, "attenuation/2", 1.02), (waiting, "attenuation/1", 1.001)):
+    for reply, model, recipe in ((running, "attenuation/2", "close"), (waiting, "attenuation/1", "exact")):
         image = nib.Nifti1Image.from_bytes(gzip.decompress(reply.result().content))
         assert reply.result().headers["Petgate-Model"] == model
         assert model.encode() in image.header["descrip"].item()
-        assert image.get_fdata().sum() == pytest.approx(8 * gain * total, rel=1e-5)
+        assert image.get_fdata().sum() == pytest.approx(corrected(voxels, recipe).sum(), rel=1e-5)
 
 
 def test_a_client_that_leaves_at_any_stage_leaves_no_file_and_no_place_taken(
@@ -113,7 +114,7 @@ def test_a_client_that_leaves_at_any_stage_leaves_no_file_and_no_place_taken(
 
 
 def test_the_limit_holds_while_an_upload_of_unstated_size_arrives(promoted, nac, serve):
-    client = serve(promoted, limits=Limits(upload_bytes=100_000))
+    client = serve(promoted, limits=UploadLimits(upload_bytes=100_000))
     with begin(client, HEAD + bytes(100_000)) as endless, begin(client, length=100_001) as announced:
         assert (endless.getresponse().status, announced.getresponse().status) == (413, 413)
     kind = {"Content-Type": "multipart/form-data; boundary=b"}
@@ -121,7 +122,7 @@ def test_the_limit_holds_while_an_upload_of_unstated_size_arrives(promoted, nac,
 
 
 def test_a_stalled_upload_loses_its_place(promoted, serve):
-    client = serve(promoted, limits=Limits(silence_s=0.1))
+    client = serve(promoted, limits=UploadLimits(silence_s=0.1))
     with begin(client, HEAD, 1000) as stalled:
         assert stalled.getresponse().status == 408
     until_queued(client, 0)
@@ -140,7 +141,7 @@ def test_the_log_names_no_patient_and_no_file_even_after_a_fault(
 
     assert [post(zipped()).status_code, post(zipped(PatientWeight=None)).status_code] == [200, 400]
     assert client.get(f"/{name}").status_code == httpx.codes.NOT_FOUND
-    monkeypatch.setattr(AttenuationModel, "correct", fail)
+    monkeypatch.setattr(PaperModel, "correct", fail)
     fault = post(zipped())
     assert (fault.status_code, "ller" in fault.text, list(scratch.iterdir())) == (500, False, [])
     log = "".join(capfd.readouterr())

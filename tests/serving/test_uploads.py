@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from petgate.registry.store import Store
 from petgate.serving.app import create_app
-from petgate.serving.queue import Limits
+from petgate.serving.uploads import UploadLimits
 
 
 def upload(client, content):
@@ -78,7 +78,7 @@ def test_a_missing_or_malformed_field_is_a_422_that_does_not_repeat_it(client):
 
 
 def test_what_unpacks_to_more_than_the_limits_is_a_413(promoted, scratch):
-    app = create_app(Store(promoted), limits=Limits(upload_bytes=10_000, files=3))
+    app = create_app(Store(promoted), limits=UploadLimits(upload_bytes=10_000, files=3))
     client = TestClient(app, base_url="http://localhost")
     for content, cause in (
         (bytes(10_001), "larger than the limit of 10,000 bytes"),

@@ -5,7 +5,7 @@ from petgate import hashing
 from petgate.cohort.manifest import read_cohort
 from petgate.errors import BadInput
 from petgate.simulation.cohort import Simulation, simulate_cohort
-from petgate.simulation.scanner import Scanner
+from petgate.tomography.scanner import Scanner
 
 TINY = Simulation(patients={"train": 1, "holdout": 1}, holdout_visits=2, scanner=Scanner(32, 17, 18))
 

@@ -6,7 +6,7 @@ from scipy import ndimage
 
 from petgate.imaging.labels import Organ
 from petgate.simulation.exam import simulate_exam
-from petgate.simulation.scanner import Scanner
+from petgate.tomography.scanner import Scanner
 
 SMOKE, DEMO = Scanner(48, 11.0, 12.0), Scanner(96, 5.5, 6.5)
 #: Scanned from the top of the head.

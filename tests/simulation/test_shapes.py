@@ -2,8 +2,7 @@ import numpy as np
 import pytest
 
 from petgate.imaging.labels import Organ
-from petgate.simulation.canvas import Canvas, random_field
-from petgate.simulation.shapes import Points
+from petgate.simulation.shapes import Canvas, Points, random_field
 
 
 def canvas_of(voxel_mm):

@@ -37,7 +37,8 @@ def take(workspace, export):
 def test_a_spreadsheets_table_loses_its_ids_dates_and_descriptions(workspace, take):
     take(
         "\ufeffOur scans\n\nPatient;Visit;AC;Weight (kg);Split\n"
-        "007;2024-06-01;ac.nii;70,5;Holdout\n007;2024-05-30;ac.nii;71;holdout\n7;x;ac.nii;;train\nNA;x;ac.nii;;train\n"
+        "007;2024-06-01;ac.nii;70,5;Holdout\n007;2024-05-30;ac.nii;71;holdout\n7;x;ac.nii;;holdout\n"
+        "NA;x;ac.nii;;train\n"
     )
     rows = workspace.rows
     seven = [(row.visit, row.day, row.weight_kg, row.split) for row in rows if row.weight_kg]

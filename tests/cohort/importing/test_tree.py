@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 from import_sources import body, contents, voxels, write_exam
 
 from petgate.cohort.importing import archive
-from petgate.cohort.importing.splits import assign_splits
+from petgate.cohort.importing.merge import assign_splits
 from petgate.errors import BadInput
-from petgate.imaging.dicom.write import write_derived_series
+from petgate.imaging.dicom.derived import write_derived_series
 from petgate.imaging.read import read_pet
 
 FIRST = {"StudyInstanceUID": "1.2.3.1", "FrameOfReferenceUID": "1.2.4.1"}
@@ -28,7 +28,7 @@ def reasons(report):
 def test_a_heap_of_files_becomes_patients_and_visits_by_date(workspace, export, tmp_path):
     write_exam(tmp_path / "heap" / "1", "007", 1, day="20240401", PatientWeight=35)
     write_exam(tmp_path / "heap" / "2", "007", 2, day="20231231")
-    write_exam(tmp_path / "heap" / "3", "7", 3, parts=["ac"])
+    write_exam(tmp_path / "heap" / "3", "7", 3, parts=["ac"], PatientName="Other^Person")
     write_exam(tmp_path / "heap" / "4", "NA", 4, parts=["nac"])
     for number, path in enumerate(sorted((tmp_path / "heap").rglob("*.dcm"))):
         path.rename(export / f"IM{number}")

@@ -13,23 +13,31 @@ from drawn import blobs, label_positions, pixels
 from hypothesis import given
 from hypothesis import strategies as st
 
-from petgate.evaluation.attenuation.charts import draw_histograms, limits_of_agreement
-from petgate.evaluation.attenuation.gallery import Gallery
-from petgate.evaluation.attenuation.harness import examine
-from petgate.evaluation.attenuation.scan_figures import draw_lesions, draw_scan
-from petgate.evaluation.drawing import SIMULATED, new_figure, png, style
+from petgate.evaluation.attenuation.figures import (
+    draw_histograms,
+    draw_lesions,
+    draw_scan,
+    limits_of_agreement,
+)
+from petgate.evaluation.attenuation.gallery import PlaneGallery
+from petgate.evaluation.attenuation.scoring import VoiScorer
+from petgate.evaluation.figures import SIMULATED, new_figure, png, style
+from petgate.imaging.labels import Organ
 from petgate.imaging.volume import Volume
+from petgate.models.model import Prediction
 
-LIMITS = phantoms.DEFAULT.rules.hidden_errors
 GAINS = (1.02, 0.7, 1.1, 0.95, 1.2, 0.99)
+
+
+def gallery_of(study, image):
+    scorer, prediction = VoiScorer(study, phantoms.DEFAULT.limits), Prediction(image)
+    return scorer.gallery(prediction, scorer.score(prediction))
 
 
 @functools.cache
 def galleries():
     studies = phantoms.holdout(len(GAINS))
-    return [
-        examine(one, one.ac.array * gain, LIMITS).gallery for one, gain in zip(studies, GAINS, strict=True)
-    ]
+    return [gallery_of(one, one.ac.array * gain) for one, gain in zip(studies, GAINS, strict=True)]
 
 
 def test_a_ball_at_the_patients_right_front_and_head_is_drawn_there_round_and_dark():
@@ -41,13 +49,13 @@ def test_a_ball_at_the_patients_right_front_and_head_is_drawn_there_round_and_da
         phantoms.study(),
         ac=ac,
         nac=None,
-        organs=np.ones(shape, np.uint16),
+        organs=np.where(ball, Organ.BRAIN, Organ.REST).astype(np.uint16),  # or it would be taken for a face
         lesions=np.zeros(shape, np.uint16),
     )
     prediction = ac.array.copy()
     prediction[90, 35, 45] = 8
     with style():
-        figure = draw_scan(examine(study, prediction, LIMITS).gallery.scans["body"])
+        figure = draw_scan(gallery_of(study, prediction).scans["body"])
         shown, sheet = pixels(figure), figure.axes[0]
     # The prediction's coronal, sagittal and axial planes, which have no cross drawn on them.
     for image, (near, far) in zip(sheet.images[3:6], ("RL", "AP", "RL"), strict=True):
@@ -65,7 +73,7 @@ def test_the_cuts_go_through_what_is_wrong():
     prediction = study.ac.array.copy()
     prediction[20:23, 12:15, 34:37], prediction[3, 3, 3] = 8, 20
     prediction[study.organs == 5] *= 0.2
-    cuts = examine(study, prediction, LIMITS).gallery.scans
+    cuts = gallery_of(study, prediction).scans
     assert (cuts["body"].voxel, cuts["invented"].voxel) == ((3, 3, 3), (21, 13, 35))
     assert study.organs[cuts["organ"].voxel] == study.organs[cuts["erased"].voxel] == 5
     assert cuts["organ"].finding.endswith("the left kidney reads 80.0% low")
@@ -74,7 +82,7 @@ def test_the_cuts_go_through_what_is_wrong():
 
 @given(st.permutations(range(len(GAINS))))
 def test_the_worst_scans_and_lesions_are_kept_in_whatever_order_they_come(order):
-    total = functools.reduce(operator.add, (galleries()[n] for n in order), Gallery())
+    total = functools.reduce(operator.add, (galleries()[n] for n in order), PlaneGallery())
     lines = [one.scan.line for one in phantoms.holdout(len(GAINS))]
     assert {kind: cut.line for kind, cut in total.scans.items()} == {"body": lines[1], "organ": lines[1]}
     assert [cut.line for cut in total.lesions] == [lines[1], lines[1], lines[4], lines[4]]
@@ -85,7 +93,7 @@ def test_the_worst_scans_and_lesions_are_kept_in_whatever_order_they_come(order)
 
 
 def test_what_is_kept_holds_no_volume_and_does_not_grow_with_the_scans():
-    few, many = (sum(galleries() * times, Gallery()) for times in (1, 10))
+    few, many = (sum(galleries() * times, PlaneGallery()) for times in (1, 10))
     assert len(pickle.dumps(many)) < 1.1 * len(pickle.dumps(few))
     planes = [
         plane for cut in (*many.scans.values(), *many.lesions) for p in cut.planes.values() for plane in p
@@ -96,7 +104,7 @@ def test_what_is_kept_holds_no_volume_and_does_not_grow_with_the_scans():
 def test_a_joint_histogram_has_the_reference_across_and_the_prediction_up():
     study = phantoms.study()
     study = replace(study, ac=study.ac.with_array(np.full(phantoms.SHAPE, 2.0, np.float32)))
-    liver = examine(study, study.ac.array / 4, LIMITS).gallery.histograms["liver"]
+    liver = gallery_of(study, study.ac.array / 4).histograms["liver"]
     with style():
         [image] = draw_histograms({"liver": liver}, False).axes[0].images
     [(row, column)] = np.argwhere(~image.get_array().mask)
@@ -112,7 +120,7 @@ def test_bland_altman_limits_lie_about_the_mean_over_patients():
 
 def test_a_figure_of_simulated_scans_says_so_and_one_of_real_scans_does_not():
     for study, marked in ((phantoms.study(), False), (phantoms.simulated(phantoms.study()), True)):
-        gallery = examine(study, study.ac.array, LIMITS).gallery
+        gallery = gallery_of(study, study.ac.array)
         for figure in (draw_scan(gallery.scans["body"]), draw_lesions(gallery.lesions[:1])):
             assert (SIMULATED in [text.get_text() for text in figure.texts]) == marked
 

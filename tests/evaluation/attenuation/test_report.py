@@ -8,10 +8,7 @@ import pandas as pd
 import phantoms
 import pytest
 from commands import petgate
-
-from petgate.evaluation.attenuation.harness import conclude, examine
-from petgate.evaluation.holdout import Holdout
-from petgate.evaluation.trial import Trial
+from evaluations import evaluation_on, save_holdout
 
 NAMES = ("<img src=x>", "=1+1", r"$\frac$ & <b>x")
 
@@ -21,10 +18,10 @@ def evaluate(folder, *more):
     return petgate("evaluate", *options, *more, cwd=folder)
 
 
-def evaluation_of(studies, predict):
-    trial = Trial.of("tool", "", None, Holdout(tuple(one.scan for one in studies)), phantoms.DEFAULT)
-    limits = phantoms.DEFAULT.rules.hidden_errors
-    return conclude(trial, (examine(one, predict(one.ac.array.copy(), one), limits) for one in studies))
+def evaluation_of(studies, predict, folder):
+    return evaluation_on(
+        save_holdout(studies, folder), (predict(one.ac.array.copy(), one) for one in studies)
+    )
 
 
 def test_the_page_gives_the_verdict_then_the_worst_scans_loads_nothing_and_keeps_ids_as_text(tmp_path, page):
@@ -79,22 +76,22 @@ def test_an_anonymous_copy_has_the_charts_but_no_id_and_no_picture_of_a_real_sca
     assert "leaves out the pictures" in report
 
 
-def test_one_simulated_scan_does_not_let_pictures_of_real_ones_into_an_anonymous_copy():
+def test_one_simulated_scan_does_not_let_pictures_of_real_ones_into_an_anonymous_copy(tmp_path):
     real, made_up = phantoms.study(0, lesion_suv=()), phantoms.simulated(phantoms.study(1, lesion_suv=()))
 
     def predict(image, study):
         image[study.organs == (3 if study is real else 1)] *= 0.5
         return image
 
-    evaluation = evaluation_of([real, made_up], predict).anonymous()
+    evaluation = evaluation_of([real, made_up], predict, tmp_path).anonymous()
     assert [one.name for one in evaluation.pictures() if one.lines] == ["worst-body"]
     assert "Simulated data" in evaluation.report()
 
 
-def test_a_real_reference_beside_a_simulated_nac_is_not_pictured_in_an_anonymous_copy():
+def test_a_real_reference_beside_a_simulated_nac_is_not_pictured_in_an_anonymous_copy(tmp_path):
     real = phantoms.study(0)
     mixed = replace(real, nac=phantoms.simulated(real).nac)
-    evaluation = evaluation_of([mixed], lambda image, study: 0.5 * image)
+    evaluation = evaluation_of([mixed], lambda image, study: 0.5 * image, tmp_path)
     assert any(one.lines for one in evaluation.pictures())
     assert not any(one.lines for one in evaluation.anonymous().pictures())
 
@@ -109,6 +106,6 @@ def test_a_real_reference_beside_a_simulated_nac_is_not_pictured_in_an_anonymous
     ],
 )
 @pytest.mark.filterwarnings("error::UserWarning")
-def test_a_hopeless_prediction_still_gets_a_report_that_says_why(predict, said):
+def test_a_hopeless_prediction_still_gets_a_report_that_says_why(predict, said, tmp_path):
     study = replace(phantoms.study(), nac=None)
-    assert said in evaluation_of([study], predict).report()
+    assert said in evaluation_of([study], predict, tmp_path).report()

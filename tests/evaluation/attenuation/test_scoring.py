@@ -8,10 +8,16 @@ from hypothesis import strategies as st
 from scipy import optimize, stats
 
 from petgate.evaluation.attenuation import follow_up
+from petgate.evaluation.attenuation.scoring import VOIS
+from petgate.evaluation.attenuation.task import AttenuationResults
 
 
 def noisy(image, study):
     return image * np.random.default_rng(study.scan.line).normal(0.97, 0.1, image.shape).astype(np.float32)
+
+
+def summary_of(scores):
+    return AttenuationResults.of(scores, None).summary
 
 
 @given(st.integers(0, 1000))
@@ -52,7 +58,7 @@ def test_the_gain_baseline_is_the_best_that_a_search_finds():
             [100 * ((s.ac.array - gain * s.nac.array) ** 2).sum() / (s.ac.array**2).sum() for s in studies]
         )
 
-    found = phantoms.scores_of(studies, noisy).summarise(50)["body"].gain_nmse
+    found = summary_of(phantoms.scores_of(studies, noisy))["body"].gain_nmse
     assert found == pytest.approx(optimize.minimize_scalar(mean_nmse).fun, rel=1e-4)
 
 
@@ -61,7 +67,7 @@ def test_a_patient_with_many_visits_counts_once():
     scores = phantoms.scores_of(
         studies, lambda image, study: image * (0.9 if study.scan.patient == "P00" else 1)
     )
-    assert scores.summarise(50)["body"].me == pytest.approx(5)
+    assert summary_of(scores)["body"].me == pytest.approx(5)
 
 
 def visits_that_halve(patients):
@@ -79,21 +85,21 @@ def test_change_between_visits_matches_a_case_worked_on_paper():
     scores = phantoms.scores_of(
         visits_that_halve(3), lambda image, s: image * (gains[s.scan.patient] if s.scan.visit == "2" else 1)
     )
-    summary = follow_up.summarise_changes(scores.changes)
+    summary = follow_up.summarise_changes(scores.tables["changes"], VOIS)
     assert (summary["lesion"].reference, summary["lesion"].prediction) == pytest.approx((-50, -35))
     assert summary["liver"].difference == pytest.approx(30)
     assert summary["liver"].p == pytest.approx(stats.ttest_1samp([10, 20, 60], 0).pvalue, rel=1e-4)
 
 
 def test_every_pair_of_visits_is_regressed_as_scipy_does():
-    changes = phantoms.scores_of(phantoms.holdout(2, 3), noisy).changes
+    changes = phantoms.scores_of(phantoms.holdout(2, 3), noisy).tables["changes"]
     liver = changes[changes["voi"] == "liver"]
     assert (
         list(zip(liver["earlier"], liver["later"], strict=True)) == [("1", "2"), ("1", "3"), ("2", "3")] * 2
     )
     line, found = (
         stats.linregress(liver["change_ref"], liver["change_pred"]),
-        follow_up.summarise_changes(changes),
+        follow_up.summarise_changes(changes, VOIS),
     )
     assert (found["liver"].slope, found["liver"].intercept) == pytest.approx((line.slope, line.intercept))
 
@@ -103,7 +109,7 @@ def test_a_response_that_the_model_hides_is_a_percist_disagreement():
         hidden = (study.scan.patient, study.scan.visit) == ("P01", "2")
         return np.where(study.lesions > 0, 1.7 * image, image) if hidden else image
 
-    summary = follow_up.summarise_responses(phantoms.scores_of(visits_that_halve(4), hide).responses)
+    summary = follow_up.summarise_responses(phantoms.scores_of(visits_that_halve(4), hide).tables["percist"])
     assert summary.agreement_percent == 75
     assert summary.disagreements == (
         "cohort line 99: partial response in the reference, stable in the prediction",
@@ -112,4 +118,4 @@ def test_a_response_that_the_model_hides_is_a_percist_disagreement():
 
 def test_percist_is_not_guessed_without_a_height():
     studies = [phantoms.study(0, visit, height_cm=None) for visit in (1, 2)]
-    assert phantoms.scores_of(studies, noisy).responses.empty
+    assert phantoms.scores_of(studies, noisy).tables["percist"].empty

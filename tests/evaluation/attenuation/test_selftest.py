@@ -1,13 +1,12 @@
 import phantoms
 import pytest
 from commands import petgate
+from evaluations import holdout_in
 
-from petgate.cohort.manifest import read_cohort
-from petgate.evaluation.attenuation.selftest import CASES, run_selftest
-from petgate.evaluation.holdout import Holdout
-from petgate.evaluation.verdict import REFERENCE
+from petgate.evaluation.harness import selftest
+from petgate.evaluation.task import REFERENCE
 from petgate.simulation.cohort import Simulation, simulate_cohort
-from petgate.simulation.scanner import Scanner
+from petgate.tomography.scanner import Scanner
 
 SHOULD_CATCH = {
     "a 5% gain": "thresholds: body |ME|",
@@ -16,8 +15,10 @@ SHOULD_CATCH = {
     "blur": "equivalence: lesion CNR difference",
     "clipped peaks": "hidden_errors: lesion worst SUVpeak error",
     "a lung-only bias": "thresholds: lung |ME|",
-    "one lesion erased": "hidden_errors: body largest erased focus",
-    "one focus invented": "hidden_errors: body largest invented focus",
+    "one lesion erased": "hidden_errors: largest erased focus",
+    "one focus invented": "hidden_errors: largest invented focus",
+    "a faint liver lesion invented": "hidden_errors: most invented lesions in a scan",
+    "uptake in the air": "hidden_errors: largest invented focus",
     "a mirror image": "thresholds: liver |ME|",
     "a NaN": "evidence: predictions with non-finite voxels",
     "a missing scan": "evidence: scans without a prediction",
@@ -30,14 +31,15 @@ def decisions(tmp_path_factory):
     simulate_cohort(
         Simulation(patients={"holdout": 10}, holdout_visits=1, scanner=Scanner(64, 8.5, 9)), 0, folder
     )
-    return run_selftest(Holdout.of(read_cohort(folder / "cohort.csv")), phantoms.DEFAULT)
+    return selftest(holdout_in(folder / "cohort.csv"), phantoms.DEFAULT)
 
 
 def test_the_reference_passes(decisions):
     assert decisions[REFERENCE].verdict == "pass"
+    assert decisions.keys() == {REFERENCE, *SHOULD_CATCH}
 
 
-@pytest.mark.parametrize("case", [case for case in CASES if case != REFERENCE])
+@pytest.mark.parametrize("case", SHOULD_CATCH)
 def test_each_known_bad_case_is_refused_by_the_check_that_should_catch_it(decisions, case):
     assert decisions[case].verdict == "fail"
     assert SHOULD_CATCH[case] in phantoms.failures(decisions[case])

@@ -8,22 +8,22 @@ from scipy import ndimage
 
 from petgate import hashing
 from petgate.errors import BadInput
+from petgate.imaging.labels import ORGANS, SUSPECT, Label
 from petgate.imaging.read import read_ct, read_pet
 from petgate.imaging.volume import Volume
-from petgate.models.fepu.classifier import Decision
+from petgate.models.fepu.classifier import Classification
 from petgate.models.fepu.findings import burden, list_findings
 from petgate.models.fepu.images import prepare
-from petgate.models.fepu.labels import ORGANS, SUSPECT, Label
-from petgate.models.fepu.recipe import Recipe
-from petgate.models.fepu.storage import load_model, save_model
-from petgate.models.fepu.survey import NoThreshold
-from petgate.models.fepu.training import Case, TooLittleData, choose_atlases, train
-from petgate.models.fepu.truth import Truth
+from petgate.models.fepu.kind import FepuRecipe
+from petgate.models.fepu.model import NoThreshold, load_fepu, save_fepu
+from petgate.models.fepu.regions import Truth
+from petgate.models.fepu.training import TrainingScan, choose_atlases, train_fepu
+from petgate.models.stored import StoredModel
 from petgate.simulation.exam import simulate_exam
-from petgate.simulation.scanner import Scanner
+from petgate.tomography.scanner import Scanner
 
 SMOKE, DEMO = Scanner(48, 11.0, 12.0), Scanner(96, 5.5, 6.5)
-RECIPE = Recipe(atlases=3, words=30, costs=(30,), gammas=(1.5,))
+RECIPE = FepuRecipe(atlases=3, words=30, costs=(30,), gammas=(1.5,))
 
 
 def volume(exam, array):
@@ -34,18 +34,18 @@ def case(number, scanner):
     exam = simulate_exam((5, number), 1, scanner)
     images = prepare(volume(exam, exam.ac), volume(exam, exam.ct))
     organs = exam.organs[images.box]
-    return Case(number, images, organs, Truth.of(None, organs, exam.lesions[images.box]))
+    return TrainingScan(number, images, organs, Truth.of(None, organs, exam.lesions[images.box]))
 
 
 def trained(cases, folder):
     folder.mkdir()
-    save_model(train(cases, choose_atlases(cases, RECIPE.atlases), RECIPE, seed=0)[0], folder)
+    save_fepu(train_fepu(cases, choose_atlases(cases, RECIPE.atlases), RECIPE, seed=0)[0], folder)
     return folder
 
 
 @pytest.fixture(scope="module")
 def model(built_once):
-    return load_model(
+    return load_fepu(
         built_once("fepu model", lambda folder: trained([case(n, DEMO) for n in range(8)], folder))
     )
 
@@ -133,7 +133,9 @@ def test_a_scan_with_no_reference_is_refused_unless_given_a_threshold(model, exa
     legs = slice(0, 18)
     with pytest.raises(NoThreshold, match="no chest or abdomen"):
         label(model, exam, slices=legs)
-    assert {d.label for d in label(model, exam, slices=legs, threshold_suv=1.3).decisions} <= set(SUSPECT)
+    assert {d.label for d in label(model, exam, slices=legs, threshold_suv=1.3).classifications} <= set(
+        SUSPECT
+    )
     with pytest.raises(NoThreshold, match="too low"):
         label(model, exam, with_ct=False, threshold_suv=0.3)
 
@@ -151,7 +153,7 @@ class Credulous:
         self.label = label
 
     def decide(self, features):
-        return [Decision(self.label, 0.99)] * len(features.position_mm)
+        return [Classification(self.label, 0.99)] * len(features.position_mm)
 
 
 def test_a_solid_mass_is_never_the_heart(model, exam):
@@ -203,8 +205,8 @@ def test_one_seed_gives_the_same_bytes_and_a_damaged_model_is_bad_input(tmp_path
     assert hashing.of_path(first) == hashing.of_path(second)
     (first / "arrays.safetensors").write_bytes(b"cut short")
     with pytest.raises(BadInput, match="damaged"):
-        load_model(first)
-    with pytest.raises(TooLittleData, match="whole liver"):
+        StoredModel.open(first, "fepu", "fepu/1", None).load()
+    with pytest.raises(BadInput, match="whole liver"):
         choose_atlases([replace(cases[0], organs=np.minimum(cases[0].organs, 6))], 3)
 
 

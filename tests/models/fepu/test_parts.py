@@ -8,13 +8,12 @@ from scipy import ndimage
 from skimage.feature import hog as reference_hog
 from sklearn.svm import SVC
 
+from petgate.imaging.labels import Label
 from petgate.models.fepu.classifier import select
-from petgate.models.fepu.hog import bags, hog
+from petgate.models.fepu.features import bags, hog
+from petgate.models.fepu.fitting import _PAIRS, _pairwise
 from petgate.models.fepu.images import Images
-from petgate.models.fepu.labels import Label
-from petgate.models.fepu.regions import find_regions
-from petgate.models.fepu.svm_fitting import _PAIRS, _pairwise
-from petgate.models.fepu.truth import Truth
+from petgate.models.fepu.regions import Truth, find_regions
 
 seeds = st.integers(0, 2**32)
 POINTS_MM = np.moveaxis(np.indices((40, 30, 30)), 0, -1) * 4.0
@@ -47,13 +46,11 @@ def test_the_stored_machines_decide_as_scikit_learns(present):
     classes = rng.choice(present, 120)
     table = rng.normal(size=(120, 3)) + classes[:, None]
     kernel = np.exp(-0.5 * ((table[:, None] - table) ** 2).sum(axis=2))
-    weights, offsets = _pairwise(kernel, classes, 3.0)
+    decide, _ = _pairwise(kernel, classes, 3.0)
     first, second = present[0], present[-1]
     pair = np.isin(classes, (first, second))
     expected = SVC(C=3, gamma=0.5).fit(table[pair], classes[pair] == first).decision_function(table)
-    np.testing.assert_allclose(
-        (kernel @ weights + offsets)[:, _PAIRS.index((first, second))], expected, atol=0.01
-    )
+    np.testing.assert_allclose(decide(kernel)[:, _PAIRS.index((first, second))], expected, atol=0.01)
 
 
 def test_the_highest_weighted_score_of_any_source_wins():

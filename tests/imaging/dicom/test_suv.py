@@ -1,0 +1,208 @@
+import numpy as np
+import pytest
+from dicom_files import BQML_PER_SUV, HALF_LIFE_S, NAC, private, stored_values, write_pet
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.integrate import quad
+
+from petgate.errors import BadInput
+from petgate.imaging.read import read_pet
+from petgate.imaging.units import lean_body_mass_kg
+
+SUV = stored_values() / BQML_PER_SUV
+GE = {"Manufacturer": "GE MEDICAL SYSTEMS"}
+UNDECAYED = {"DecayCorrection": "NONE", "CorrectedImage": ["ATTN", "SCAT"], "ActualFrameDuration": 300_000}
+# Two beds of 300 s. Activity equals its mean 149.6 s into each.
+BEDS = {
+    "AcquisitionTime": lambda index: "110000" if index < 3 else "110500",
+    "ActualFrameDuration": 300_000,
+    "FrameReferenceTime": lambda index: 149_600 if index < 3 else 449_600,
+}
+FACTORS = {"DecayFactor": lambda index: round(2 ** ((149.6 if index < 3 else 449.6) / HALF_LIFE_S), 6)}
+
+
+def suv_of(folder, **tags):
+    return read_pet(write_pet(folder, **tags)).as_stored()[0].T
+
+
+def ge(scan, injection="091000"):
+    return GE | {"edit": private(0x0009, "GEMS_PETD_01", x0D=f"19991231{scan}", x3B=f"19991231{injection}")}
+
+
+def clock(seconds):
+    return f"{seconds // 3600 % 24:02}{seconds // 60 % 60:02}{seconds % 60:02}"
+
+
+SAME_SUV = {
+    "plain": {},
+    "weight in grams": {"PatientWeight": 70_000},
+    "dose in MBq": {"RadionuclideTotalDose": 350},
+    "no height or sex": {"PatientSize": None, "PatientSex": None},
+    "corrected to the injection": {"DecayCorrection": "ADMIN", "RadionuclideTotalDose": 175e6},
+    "injection dated in another year": {"RadiopharmaceuticalStartDateTime": "19870101091000"},
+    "injection date without a time": {"RadiopharmaceuticalStartDateTime": "20240305"},
+    "injection in UTC": {
+        "RadiopharmaceuticalStartDateTime": "20240305081000+0000",
+        "TimezoneOffsetFromUTC": "+0100",
+    },
+    "series date shifted": {"SeriesDate": "19000101"},
+    "no dates": {"day": None},
+    "series time later": BEDS | {"SeriesTime": "114500"},
+    "series time earlier": BEDS | {"SeriesTime": "103000"},
+    "series time blanked": BEDS | {"SeriesTime": "000000"},
+    "series time absent": BEDS | {"SeriesTime": None},
+    "series time later, no frame times": {"SeriesTime": "114500"},
+    "first bed left out": BEDS | {"AcquisitionTime": "110500", "FrameReferenceTime": 449_600},
+    "borne out by the decay factor": BEDS | FACTORS,
+    "GE beds, series time later": GE
+    | BEDS
+    | FACTORS
+    | {
+        "SeriesTime": "130000",
+        "AcquisitionTime": "110000",
+        "FrameReferenceTime": lambda index: 0 if index < 3 else 300_000,
+    },
+    "GE private time": ge("110000") | {"SeriesTime": "113000", "AcquisitionTime": "113000"},
+    "GE private clock left unshifted": ge("104000", "085000"),
+    "GE injection time put right": ge("110000", "093000"),
+    "Siemens private time": {
+        "SeriesTime": "112000",
+        "AcquisitionTime": "112000",
+        "edit": private(0x0071, "SIEMENS MED PT", x22="20000101110000.000000"),
+    },
+    "Siemens private clock left unshifted": {"edit": private(0x0071, "SIEMENS MED PT", x22="20000101170000")},
+    "private time that the decay factor belies": BEDS
+    | FACTORS
+    | {"edit": private(0x0071, "SIEMENS MED PT", x22="20000101104000")},
+    "another vendor's tag in GE's place": GE | {"edit": private(0x0009, "OTHER", x0D="20240305104000")},
+    "zirconium-89 after one half-life": {
+        "RadionuclideHalfLife": 3 * 86_400 + 6600,
+        "RadiopharmaceuticalStartDateTime": "20240302091000",
+    },
+    "uncorrected counts": NAC,
+    "stored as SUVbw": {"Units": "GML", "RescaleSlope": 0.0004, "PatientWeight": None},
+    "Philips activity": {
+        "Units": "CNTS",
+        "RescaleSlope": 4,
+        "edit": private(0x7053, "Philips PET Private Group", x00="0", x09="0.25"),
+    },
+    "Philips SUV": {"Units": "CNTS", "edit": private(0x7053, "Philips PET Private Group", x00="0.0004")},
+}
+
+
+@pytest.mark.parametrize("tags", SAME_SUV.values(), ids=SAME_SUV)
+def test_every_way_of_stating_one_exam_gives_its_suv(tmp_path, tags):
+    np.testing.assert_allclose(suv_of(tmp_path, **tags), SUV, rtol=1e-4)
+
+
+REFUSED = {
+    "weight 0": ({"PatientWeight": 0}, "weight is 0"),
+    "no weight": ({"PatientWeight": None}, "weight is missing"),
+    "weight 700": ({"PatientWeight": 700}, "weight is 700"),
+    "no dose": ({"RadionuclideTotalDose": None}, "dose is missing"),
+    "dose perhaps in mCi": ({"RadionuclideTotalDose": 10}, "unclear unit"),
+    "dose in kBq": ({"RadionuclideTotalDose": 350_000}, "unclear unit"),
+    "no half-life": ({"RadionuclideHalfLife": None}, "half-life"),
+    "half-life in minutes": ({"RadionuclideHalfLife": 110}, "implausible at a half-life"),
+    "no injection time": ({"RadiopharmaceuticalStartTime": None}, "injection time is missing"),
+    "injected after the scan": ({"RadiopharmaceuticalStartTime": "111000"}, "10 min before"),
+    "times blanked": (
+        dict.fromkeys(("RadiopharmaceuticalStartTime", "SeriesTime", "AcquisitionTime"), "000000"),
+        "0 min",
+    ),
+    "two injection times": ({"RadiopharmaceuticalStartDateTime": "20240305100000"}, "disagree"),
+    "series time earlier, nothing to check by": ({"SeriesTime": "103000"}, "when the scan began"),
+    "long-lived without a date": ({"RadionuclideHalfLife": 282_000}, "lasts for days"),
+    "long-lived with a shifted date": (
+        {"RadionuclideHalfLife": 282_000, "RadiopharmaceuticalStartDateTime": "20230302091000"},
+        "implausible",
+    ),
+    "decay unstated": ({"DecayCorrection": None}, "START, ADMIN or NONE"),
+    "NONE yet DECY": (UNDECAYED | {"CorrectedImage": ["ATTN", "DECY"]}, "twice"),
+    "NONE yet a decay factor": (UNDECAYED | {"DecayFactor": 1.2}, "twice"),
+    "NONE without frame lengths": (UNDECAYED | {"ActualFrameDuration": None}, "duration"),
+    "START yet decayed to the injection": (BEDS | {"DecayFactor": 2.03}, "twice"),
+    "corrected counts": ({"Units": "CNTS"}, "CNTS"),
+    "no units": ({"Units": None}, "no units"),
+    "unknown SUV type": ({"Units": "GML", "SUVType": "XYZ"}, "XYZ"),
+    "lean SUV without a sex": ({"Units": "GML", "SUVType": "LBM", "PatientSex": None}, "sex"),
+    "James past its range": ({"Units": "GML", "SUVType": "LBM", "PatientWeight": 200}, "formula"),
+    "weight differs between slices": ({"PatientWeight": lambda index: 70 + index}, "PatientWeight"),
+    "dose differs between slices": ({"RadionuclideTotalDose": lambda index: 3e8 + index}, "TotalDose"),
+    "a slice without a slope": ({"RescaleSlope": lambda index: None if index == 2 else 1}, "slope"),
+    "a slope of 0": ({"RescaleSlope": 0}, "slope"),
+    "a slope past float32": ({"RescaleSlope": "1e300"}, "not finite"),
+    "lossy": ({"LossyImageCompression": "01"}, "lossy"),
+}
+
+
+@pytest.mark.parametrize(("tags", "cause"), REFUSED.values(), ids=REFUSED)
+def test_a_header_that_leaves_the_suv_in_doubt_is_refused(tmp_path, tags, cause):
+    with pytest.raises(BadInput, match=cause):
+        suv_of(tmp_path, **tags)
+
+
+@given(injected=st.integers(0, 86_399) | st.integers(80_000, 86_399), uptake=st.integers(600, 14_400))
+def test_only_the_uptake_time_counts_wherever_midnight_falls(tmp_path_factory, injected, uptake):
+    start = injected + uptake
+    suv = suv_of(
+        tmp_path_factory.mktemp("pet"),
+        stored=stored_values()[:2],
+        RadiopharmaceuticalStartTime=clock(injected),
+        SeriesTime=clock(start),
+        AcquisitionTime=lambda index: clock(start + 1800 * index),
+    )
+    np.testing.assert_allclose(suv, SUV[:2] / 2 * 2 ** (uptake / HALF_LIFE_S), rtol=1e-5)
+
+
+def test_each_slice_has_its_own_slope_and_intercept(tmp_path):
+    suv = suv_of(tmp_path, RescaleSlope=lambda index: index + 0.5, RescaleIntercept=lambda index: index)
+    index = np.arange(6)[:, None, None]
+    np.testing.assert_allclose(suv, (stored_values() * (index + 0.5) + index) / BQML_PER_SUV, rtol=1e-6)
+
+
+def test_without_decay_correction_each_frame_is_decayed_over_its_own_span(tmp_path):
+    suv = suv_of(tmp_path, **UNDECAYED | BEDS)
+    left = [quad(lambda t: 2 ** (-t / HALF_LIFE_S), start, start + 300)[0] / 300 for start in (0, 300)]
+    np.testing.assert_allclose(suv, SUV / np.repeat(left, 3)[:, None, None], rtol=1e-5)
+
+
+@pytest.mark.parametrize("height", [1.8, 180])
+@pytest.mark.parametrize(
+    ("units", "kind", "normaliser"),
+    [
+        ("GML", "LBM", 64.296),
+        ("GML", "LBMJAMES128", 62.716),
+        ("GML", "LBMJANMA", 61.731),
+        ("GML", "IBW", 77.68),
+        ("CM2ML", "BSA", 19.964),
+    ],
+)
+def test_other_normalisations_are_undone(tmp_path, units, kind, normaliser, height):
+    suv = suv_of(tmp_path, Units=units, SUVType=kind, PatientSex="M", PatientWeight=80, PatientSize=height)
+    np.testing.assert_allclose(suv, stored_values() / normaliser * 80, rtol=1e-4)
+
+
+def test_lean_mass_of_a_woman():
+    assert lean_body_mass_kg("F", 70, 165) == pytest.approx(43.106, abs=1e-3)
+    assert lean_body_mass_kg("F", 70, 165, "james") == pytest.approx(48.263, abs=1e-3)
+    with pytest.raises(ValueError, match="M and F"):
+        lean_body_mass_kg("O", 70, 165)
+
+
+@pytest.mark.parametrize(
+    ("tags", "corrected"),
+    [
+        ({}, True),
+        ({"CorrectedImage": ["ATTN"]}, True),
+        ({"SeriesDescription": "Whole body, Monaco, nach Therapie, non-contrast, no acute"}, True),
+        (NAC, False),
+        ({"CorrectedImage": ["DECY", "NORM"]}, False),
+        ({"CorrectedImage": ["ATTN"], "SeriesDescription": "PET_NAC"}, False),
+        ({"CorrectedImage": None, "SeriesDescription": "WB Uncorrected"}, False),
+        ({"SeriesDescription": "PET no AC"}, None),
+        ({"CorrectedImage": None}, None),
+    ],
+)
+def test_correction_is_judged_by_all_the_evidence(tmp_path, tags, corrected):
+    assert read_pet(write_pet(tmp_path, **tags)).provenance.corrected is corrected

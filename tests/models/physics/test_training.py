@@ -1,0 +1,86 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from petgate.errors import BadInput
+from petgate.models.physics.kind import KIND, SHIPPED_WEIGHTS, PhysicsRecipe
+from petgate.models.physics.model import PhysicsModel
+from petgate.models.physics.training import train_physics
+from petgate.models.training import Pair
+from petgate.simulation.exam import simulate_exam
+from petgate.tomography.scanner import Scanner
+
+RECIPE = PhysicsRecipe("physics", True, anatomy_iterations=2, iterations=3, checkpoint_every=2)
+
+
+@pytest.fixture(scope="module")
+def pairs():
+    """Sixteen slices each, from the chest down."""
+    exams = [simulate_exam((20, number), 1, Scanner(64, 8.25, 10.0)) for number in range(3)]
+    tops = [int(np.flatnonzero((exam.organs == 7).any((0, 1)))[-1]) + 6 for exam in exams]
+    images = [
+        [a[:, :, top - 16 : top] for a in (e.nac, e.ac, e.ct)] for e, top in zip(exams, tops, strict=True)
+    ]
+    return [Pair(nac, ac, exams[0].spacing_mm, ct.astype(np.float32)) for nac, ac, ct in images]
+
+
+def tuned(recipe, pairs, folder, **options):
+    weights = next(iter(KIND.named_files(recipe, folder)), None)
+    return train_physics(recipe, pairs[:2], [], 0, folder / "checkpoint.safetensors", weights, **options)
+
+
+def corrected(model, pair):
+    return model.correct(pair.nac, pair.spacing_mm)
+
+
+def test_a_run_stopped_in_its_second_round_resumes_to_the_same_model_which_saves_whole(pairs, tmp_path):
+    def stop_at_the_end(done, total):
+        if done == total - 1:
+            raise KeyboardInterrupt
+
+    whole, whole_curves = tuned(RECIPE, pairs, tmp_path / "whole")
+    with pytest.raises(KeyboardInterrupt):
+        tuned(RECIPE, pairs, tmp_path, report=stop_at_the_end)
+    steps = []
+    resumed, curves = tuned(RECIPE, pairs, tmp_path, report=lambda done, total: steps.append(done))
+    assert (steps, curves) == ([4, 5], whole_curves)
+    resumed.save(tmp_path)
+    loaded = PhysicsModel.load(tmp_path)
+    np.testing.assert_array_equal(corrected(loaded, pairs[2]), corrected(whole, pairs[2]))
+
+
+def test_without_a_ct_it_still_learns_a_sites_own_scale_and_contrast(pairs, tmp_path):
+    site = [replace(pair, nac=pair.nac / 5000, ac=pair.ac**0.8, ct_hu=None) for pair in pairs]
+    errors = []
+    for iterations in (0, 9):
+        recipe = replace(RECIPE, iterations=iterations, anatomy_iterations=0, learning_rate=2e-3)
+        model, _ = tuned(recipe, site, tmp_path / str(iterations))
+        body = site[2].ac > 0.3
+        errors.append(np.abs(corrected(model, site[2]) - site[2].ac)[body].sum() / site[2].ac[body].sum())
+    assert errors[1] < min(0.85 * errors[0], 0.15)
+
+
+def test_from_nothing_it_needs_a_ct_and_one_is_enough(pairs, tmp_path):
+    recipe, without = replace(RECIPE, pretrained=False), [replace(pair, ct_hu=None) for pair in pairs]
+    with pytest.raises(BadInput, match="no training scan has a CT"):
+        tuned(recipe, without, tmp_path)
+    model, _ = tuned(replace(recipe, iterations=0), [without[0], pairs[1]], tmp_path)
+    assert corrected(model, pairs[1]).sum() == pytest.approx(pairs[1].ac.sum(), rel=0.4)
+
+
+@pytest.mark.parametrize("content", [None, b"", SHIPPED_WEIGHTS.name.encode() * 9])
+def test_weights_that_are_missing_or_damaged_are_named(pairs, tmp_path, content):
+    if content is not None:
+        (tmp_path / "mine.safetensors").write_bytes(content)
+    with pytest.raises(BadInput, match=r"mine\.safetensors: .*petgate pretrain"):
+        tuned(replace(RECIPE, pretrained="mine.safetensors"), pairs, tmp_path)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
+def test_a_model_tuned_on_a_gpu_gives_the_same_image_on_a_cpu(pairs, tmp_path):
+    model, _ = tuned(RECIPE, pairs, tmp_path)
+    on_gpu = corrected(model, pairs[2])
+    model.network.cpu()
+    np.testing.assert_allclose(corrected(model, pairs[2]), on_gpu, rtol=1e-3, atol=1e-3)
