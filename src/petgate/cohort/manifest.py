@@ -88,6 +88,7 @@ class Scan:
     reconstruction: str | None = None
     tof: bool | None = None
     voxel_mm: str | None = None  # for the reader; models go by the image
+    age_years: float | None = None
     line: int = 0  # in the CSV; messages and verdicts name this rather than the patient
     #: Each cell as it was typed, those of the user's own columns too, so that writing the row loses nothing.
     typed: Mapping[str, str] = field(default_factory=dict, compare=False, repr=False)

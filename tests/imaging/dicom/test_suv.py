@@ -6,6 +6,8 @@ from hypothesis import strategies as st
 from scipy.integrate import quad
 
 from petgate.errors import BadInput
+from petgate.imaging.dicom.folder import series_in
+from petgate.imaging.dicom.suv import age_years
 from petgate.imaging.read import read_pet
 from petgate.imaging.units import lean_body_mass_kg
 
@@ -206,3 +208,20 @@ def test_lean_mass_of_a_woman():
 )
 def test_correction_is_judged_by_all_the_evidence(tmp_path, tags, corrected):
     assert read_pet(write_pet(tmp_path, **tags)).provenance.corrected is corrected
+
+
+@pytest.mark.parametrize(
+    ("tags", "years"),
+    [
+        ({"PatientAge": "058Y"}, 58),
+        ({"PatientAge": "018M"}, 1.5),
+        ({"PatientAge": "097Y"}, 90),
+        ({}, 63),
+        ({"PatientAge": "000Y", "PatientBirthDate": "19610306"}, 62),
+        ({"PatientBirthDate": "19000101"}, None),
+        ({"PatientBirthDate": "20240305"}, None),
+        ({"PatientBirthDate": None}, None),
+    ],
+)
+def test_the_age_is_the_stated_one_or_else_by_the_dates(tmp_path, tags, years):
+    assert age_years(series_in(write_pet(tmp_path, stored_values()[:1], **tags))[0]) == years

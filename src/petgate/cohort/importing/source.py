@@ -18,7 +18,7 @@ from petgate.imaging.dicom.folder import ct_volume, pet_volume, plan_ct, plan_pe
 from petgate.imaging.dicom.provenance import provenance_of
 from petgate.imaging.dicom.series import Series
 from petgate.imaging.dicom.stack import Stack, stack_slices
-from petgate.imaging.dicom.suv import Supplied, known_quantity, sex_of
+from petgate.imaging.dicom.suv import Supplied, age_years, known_quantity, sex_of
 from petgate.imaging.masks.label_maps import stem_of
 from petgate.imaging.masks.structure import NameMap
 from petgate.imaging.nifti import SUFFIXES
@@ -45,6 +45,7 @@ class ExamFacts(Record):
     sex: str | None = None
     weight_kg: float | None = None
     height_cm: float | None = None
+    age_years: float | None = None
     tracer: str | None = None
     dose_mbq: float | None = None
     uptake_min: float | None = None
@@ -139,6 +140,7 @@ def pet_image(series: Series, supplied: Supplied) -> tuple[SourceImage, Stack, E
     sex = sex_of(series, supplied)
     facts = ExamFacts(
         sex=sex if sex != "O" else None,
+        age_years=age_years(series),
         tracer=provenance_of(series).tracer,
         uptake_min=scaling.decay.uptake_min if scaling.decay else rough_uptake_min(series),
         **{name: quantity.value if quantity else None for name, quantity in found.items()},

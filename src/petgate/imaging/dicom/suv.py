@@ -1,5 +1,6 @@
 """The factors that take a PET series to SUVbw, SUL or Bq/mL, and the weight and dose behind them."""
 
+import re
 from dataclasses import dataclass
 from statistics import fmean
 
@@ -29,6 +30,9 @@ _QUANTITIES = {
 }
 #: A dose typed as a smaller number than this may as well be millicuries.
 _SURELY_MBQ = 30
+_PER_YEAR = {"D": 365.25, "W": 365.25 / 7, "M": 12.0, "Y": 1.0}
+#: Anonymisers write 1900 or 1901 for a birth date.
+_PLACEHOLDER_BIRTH_YEAR = 1901
 
 _COUNTS = ("PROPCNTS", "PROPCPS", "CNTS", "CPS")
 _FORMULAS = {"LBM": Formula.JAMES_120, "LBMJAMES128": Formula.JAMES, "LBMJANMA": Formula.JANMAHASATIAN}
@@ -93,6 +97,22 @@ def sex_of(series: Series, supplied: Supplied) -> str | None:
     """M, F, O (other) or None."""
     sex = supplied.sex or tags.code(series.header, "PatientSex").upper()[:1]
     return sex if sex in ("M", "F", "O") else None
+
+
+def age_years(series: Series) -> float | None:
+    """At the scan: Patient's Age, or else by the dates. Ages over 89 are rare enough to identify, so read 90."""
+    header = series.header
+    stated = re.fullmatch(r"(\d{1,3}) ?([DWMY]?)", tags.code(header, "PatientAge").upper())
+    born, scanned = (tags.to_date(tags.code(header, name)) for name in ("PatientBirthDate", "StudyDate"))
+    if stated and int(stated[1]):
+        years = int(stated[1]) / _PER_YEAR[stated[2] or "Y"]
+    elif born and scanned and born.year > _PLACEHOLDER_BIRTH_YEAR:
+        years = (scanned - born).days / _PER_YEAR["D"]
+        if years >= 1:  # as Patient's Age counts them, and so that the birthday cannot be worked back
+            years = scanned.year - born.year - ((scanned.month, scanned.day) < (born.month, born.day))
+    else:
+        return None
+    return min(round(years, 1), 90.0) if 0 < years < 125 else None
 
 
 def _typed(series: Series, field: str) -> float | None:
