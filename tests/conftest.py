@@ -8,7 +8,7 @@ from commands import run
 from filelock import FileLock
 from hypothesis import settings
 
-import petgate  # noqa: F401 (switches telemetry off before any test imports MLflow)
+import petgate  # switches telemetry off before any test imports MLflow
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")
@@ -89,6 +89,13 @@ def smoke_original(built_once):
 def workspace(smoke_original, tmp_path):
     """A copy of it, free to change."""
     return shutil.copytree(smoke_original, tmp_path / "workspace", symlinks=True)
+
+
+@pytest.fixture
+def other_petgate(tmp_path, monkeypatch):
+    """A copy of the installed code, to edit, which `run` then uses."""
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "code"))
+    return shutil.copytree(Path(petgate.__file__).parent, tmp_path / "code/petgate")
 
 
 @pytest.fixture

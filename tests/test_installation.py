@@ -1,10 +1,12 @@
 """The wheel and the sdist, and what is imported at the start."""
 
+import ast
 import shutil
 import subprocess
 import sys
 import tarfile
 import zipfile
+from collections import Counter
 
 import pytest
 from commands import run
@@ -94,3 +96,14 @@ def test_help_and_scoring_import_no_slow_library(code, absent, tmp_path):
     imported = {line.rpartition("|")[2].strip() for line in result.output.splitlines()}
     assert (result.status, "petgate" in imported) == (0, True)
     assert not imported & (absent | {"mlflow", "torch", "dvc", "great_expectations", "fastapi", "dask"})
+
+
+def test_a_types_name_means_one_thing_in_the_whole_package():
+    names = Counter(
+        node.name
+        for file in (ROOT / "src").rglob("*.py")
+        for node in ast.parse(file.read_text(encoding="utf-8")).body
+        if isinstance(node, ast.ClassDef)
+    )
+    assert len(names) > 100
+    assert [name for name, count in names.items() if count > 1] == []

@@ -1,22 +1,19 @@
 """The manual's YAML, CSV and Python, through the product's own readers. tests/test_api.py runs api.md."""
 
 import ast
+import json
 import shutil
-from types import SimpleNamespace
 
 import manual
-import phantoms
 import pytest
+from commands import run
 from manual import ROOT
 
 from petgate.cohort.manifest import read_cohort
-from petgate.evaluation.attenuation import rules
-from petgate.evaluation.attenuation.limits import Rules
-from petgate.evaluation.policy import read_policy
-from petgate.imaging.masks.names import read_name_map
+from petgate.evaluation.attenuation.rules import GATE
+from petgate.imaging.masks.structure import read_name_map
 from petgate.settings import read_settings
-from petgate.workflows.recipes import read_recipe
-from petgate.workflows.workspace import Workspace
+from petgate.workflows.workspace import Workspace, read_recipe
 
 
 def written(path, text):
@@ -33,7 +30,7 @@ def test_examples_are_python_and_yaml(page, tmp_path):
 
 
 def test_the_recipes_load_and_the_network_among_them_builds(tmp_path):
-    from petgate.models.attenuation.networks import build_generator
+    from petgate.models.paper.networks import build_generator
 
     shutil.copytree(ROOT / "pipelines", tmp_path / "pipelines")
     shutil.copy(ROOT / "params.yaml", tmp_path)
@@ -52,7 +49,7 @@ def test_the_recipes_load_and_the_network_among_them_builds(tmp_path):
 def test_the_follow_up_limits_extend_the_default_policy(tmp_path):
     [block] = manual.blocks("docs/gate.md", "yaml")
     file = written(tmp_path / "mine.yaml", (ROOT / "evaluation/default.yaml").read_text() + block)
-    assert read_policy(file, Rules).rules.follow_up.min_percist_agreement_percent == 90
+    assert GATE.read_policy(file).limits["follow_up"]["min_percist_agreement_percent"] == 90
 
 
 def test_the_structure_names_load(tmp_path):
@@ -61,7 +58,7 @@ def test_the_structure_names_load(tmp_path):
 
 
 def test_the_slurm_settings_load(tmp_path):
-    from petgate.workflows.cluster.slurm import Slurm
+    from petgate.workflows.cluster import Slurm
 
     [block] = manual.blocks("docs/clusters.md", "yaml")
     assert read_settings(written(tmp_path / "slurm.yaml", block), Slurm).setup == ("module load cuda",)
@@ -79,10 +76,23 @@ def test_the_simulators_example_gives_an_exam_on_its_grid():
     assert names["exam"].nac.shape[:2] == (96, 96)
 
 
-@pytest.mark.parametrize(("sign", "outcome"), [(1, "pass"), (-1, "fail")])
-def test_the_new_rule_passes_the_reference_and_fails_its_negative(sign, outcome):
-    [code] = manual.blocks("docs/architecture.md", "python")
-    exec(code, names := dict(vars(rules)))
-    scores = phantoms.scores_of(phantoms.holdout(2), lambda image, study: 20 + sign * image)
-    [check] = names["correlation"](scores, SimpleNamespace(correlation=SimpleNamespace(min_ncc=0.9)))
-    assert (check.value, check.outcome) == (pytest.approx(sign), outcome)
+def test_the_new_rule_and_the_new_kind_need_no_edit_beyond_those_shown(gated, other_petgate):
+    rule, kind = manual.blocks("docs/architecture.md", "python")
+    [entry] = manual.blocks("docs/architecture.md", "yaml")
+    for file, addition in (
+        (other_petgate / "evaluation/attenuation/rules.py", rule),
+        (gated / "evaluation/default.yaml", entry.replace("0.95", "0.99")),
+        (other_petgate / "models/model.py", 'KINDS["gain"] = "petgate.models.gain"'),
+    ):
+        written(file, f"{file.read_text()}\n{addition}")
+    written(other_petgate / "models/gain.py", kind)
+    written(gated / "models/linear.yaml", "kind: gain\n")
+    for command in ("train", "linear"), ("evaluate", "linear", "--no-figures"):
+        result = run("petgate", *command, cwd=gated)
+        assert result.status == 0, result.output
+    # That workspace's NAC goes as the root of its AC, which no gain undoes.
+    results = gated / "results/evaluations/linear"
+    checks = json.loads((results / "verdict.json").read_text())["checks"]
+    [check] = (one for one in checks if one["rule"] == "correlation")
+    assert (check["outcome"], check["limit"], 0.9 < check["value"] < 0.99) == ("fail", 0.99, True)
+    assert "The pattern of uptake differs" in (results / "report.html").read_text()

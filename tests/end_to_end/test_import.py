@@ -17,9 +17,9 @@ PETGATE = "from petgate.cli.main import main; main()"
 #: Dies as a power cut would, halfway through writing the second exam.
 KILLED = """
 import itertools, os, signal
-from petgate.cohort.importing import store
-write, count = store.write_nifti, itertools.count()
-store.write_nifti = lambda *given: os.kill(os.getpid(), signal.SIGKILL) if next(count) == 4 else write(*given)
+from petgate.cohort.importing import folder
+write, count = folder.write_nifti, itertools.count()
+folder.write_nifti = lambda *some: os.kill(os.getpid(), signal.SIGKILL) if next(count) == 4 else write(*some)
 """
 
 

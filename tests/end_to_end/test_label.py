@@ -3,6 +3,7 @@
 import json
 import shutil
 
+import mlflow.pyfunc
 import nibabel as nib
 import numpy as np
 import pandas as pd
@@ -13,8 +14,10 @@ from fastapi.testclient import TestClient
 from petgate.imaging.nifti import read_nifti
 from petgate.registry.store import Store
 from petgate.serving.app import create_app
+from petgate.workflows.workspace import create_workspace
 
 SCAN = "data/sim0-h01/1"
+WITH_CT = ("--ct", f"{SCAN}/ct.nii.gz")
 BODY = ("--weight", 80, "--height", 180, "--sex", "m")
 
 
@@ -32,6 +35,33 @@ def test_the_pipeline_records_an_insufficient_verdict_and_the_gate_keeps_the_mod
     assert not any(b"sim0-" in file.read_bytes() for file in (workspace / "results/models/fepu").iterdir())
     assert petgate("promote", "fepu", cwd=workspace).status == 3
     assert petgate("label", f"{SCAN}/ac.nii.gz", "out.nii.gz", cwd=workspace).status == 3
+
+
+def test_a_model_that_meets_the_default_policy_is_promoted_and_labels_with_no_warning_mark(tmp_path):
+    root = create_workspace(tmp_path / "study", "demo").root
+    profile = root / "pipelines/demo.yaml"
+    smaller = {"{train: 25, validation: 5, holdout: 10}": "{train: 8, validation: 1, holdout: 8}"}
+    for old, new in (smaller | {"holdout_visits: 3": "holdout_visits: 1"}).items():
+        profile.write_text(profile.read_text().replace(old, new))
+    (root / "models/fepu.yaml").write_text("task: fepu\natlases: 3\nwords: 30\ncosts: [30]\ngammas: [1.5]\n")
+    for command in (
+        ["simulate"],
+        ["train", "fepu"],
+        ["evaluate", "fepu", "--no-figures"],
+        ["promote", "fepu"],
+    ):
+        result = petgate(*command, cwd=root)
+        assert result.status == 0, result.output
+    assert int(Store(root).client.get_registered_model("fepu").aliases["champion"]) == 1
+    [entry] = json.loads(petgate("history", "--json", cwd=root).output)
+    assert (entry["action"], entry["verdict"], entry["policy"]) == ("promote", "pass", "fepu")
+
+    assert petgate("label", f"{SCAN}/ac.nii.gz", "out.nii.gz", *WITH_CT, cwd=root).status == 0
+    labels, organs = read_nifti(root / "out.nii.gz"), read_nifti(root / SCAN / "organs.nii.gz")
+    assert labels.provenance.notes == ("fepu/1",)
+    assert np.mean(labels.array[organs.array == 2] == 2) > 0.8
+    assert petgate("rollback", "fepu", "--withdraw", cwd=root).status == 0
+    assert petgate("label", f"{SCAN}/ac.nii.gz", "out.nii.gz", *WITH_CT, cwd=root).status == 3
 
 
 def test_the_map_is_on_the_inputs_grid_and_the_table_agrees_with_it(workspace):
@@ -53,21 +83,17 @@ def test_the_map_is_on_the_inputs_grid_and_the_table_agrees_with_it(workspace):
     assert (workspace / "out.png").read_bytes().startswith(b"\x89PNG")
 
 
-def test_the_command_the_server_and_mlflow_give_the_same_labels_without_a_ct(workspace):
-    import mlflow.pyfunc
-
-    from petgate.registry.store import Store
-    from petgate.registry.versions import package
-    from petgate.serving.app import create_app
-
-    done = label(workspace)
+def test_the_command_the_server_and_mlflow_give_the_same_labels_without_a_ct(workspace, monkeypatch):
+    done = label(workspace, f"{SCAN}/ac.nii.gz", "--allow-unvalidated")
     assert ("No CT" in done.text, "No SUL" in done.text) == (True, True)
     expected = read_nifti(workspace / "out.nii.gz").array
     assert expected.any()
 
     client = TestClient(create_app(Store(workspace), "fepu"), base_url="http://127.0.0.1")
     upload = {"scan": (workspace / SCAN / "ac.nii.gz").read_bytes()}
-    (workspace / "served.nii.gz").write_bytes(client.post("/v1/label", files=upload).content)
+    (workspace / "served.nii.gz").write_bytes(
+        client.post("/v1/label?allow_unvalidated=true", files=upload).content
+    )
     np.testing.assert_array_equal(read_nifti(workspace / "served.nii.gz").array, expected)
     assert client.post("/v1/label?threshold=-1", files=upload).status_code == 400
     assert client.post("/v1/label", files=upload | {"ct": b"not an image"}).status_code == 400
@@ -76,10 +102,13 @@ def test_the_command_the_server_and_mlflow_give_the_same_labels_without_a_ct(wor
         == 422
     )
 
-    package(workspace / "results/models/fepu", workspace / "packaged")
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", Store(workspace).uri)
     pet = read_nifti(workspace / SCAN / "ac.nii.gz")
     inputs = {"pet": pet.array, "ct": np.empty((0, 0, 0), np.float32), "spacing_mm": np.array(pet.spacing_mm)}
-    np.testing.assert_array_equal(mlflow.pyfunc.load_model(workspace / "packaged").predict(inputs), expected)
+    with pytest.warns(UserWarning, match="."):
+        labels = mlflow.pyfunc.load_model("models:/fepu/1").predict(inputs, {"allow_unvalidated": True})
+    np.testing.assert_array_equal(labels, expected)
+    assert labels.provenance.marks == ["unpromoted", "unvalidated", "noCT"]
 
 
 @pytest.mark.parametrize(
@@ -94,7 +123,7 @@ def test_an_unfit_scan_is_refused_unless_allowed_and_then_marked(workspace, head
     image = nib.load(workspace / SCAN / "ac.nii.gz")
     image.header["descrip"] = header
     nib.save(image, workspace / "unfit.nii.gz")
-    refusal = label(workspace, "unfit.nii.gz")
+    refusal = label(workspace, "unfit.nii.gz", *WITH_CT)
     assert (refusal.status, cause in refusal.text, list(workspace.glob("out*"))) == (3, True, [])
     assert label(workspace, "unfit.nii.gz", "--allow-unvalidated").status == 0
     assert "unvalidated" in read_nifti(workspace / "out.nii.gz").provenance.notes
@@ -132,19 +161,25 @@ def test_another_patients_ct_and_another_tasks_result_are_refused(workspace):
     result = petgate("label", pet, "a.nii.gz", "--ct", "moved.nii.gz", *options, cwd=workspace)
     assert (result.status, "do not lie where" in result.text) == (2, True)
     petgate("correct", "data/sim0-h01/1/nac.nii.gz", "b.nii.gz", "--model", "unet", cwd=workspace)
-    assert "no fepu model made it" in petgate("label", pet, "b.nii.gz", *options, cwd=workspace).text
+    result = petgate("label", pet, "b.nii.gz", *WITH_CT, *options, cwd=workspace)
+    assert (result.status, "is not an earlier, unedited output of `petgate label`" in result.text) == (
+        2,
+        True,
+    )
 
 
 def test_a_threshold_in_the_form_counts_and_the_reply_carries_the_notes(workspace):
     client = TestClient(create_app(Store(workspace), "fepu"), base_url="http://localhost")
     scan = (workspace / "data/sim0-h01/1/ac.nii.gz").read_bytes()
-    notes = client.post("/v1/label", files={"scan": scan}, data={"threshold": "8"}).headers["Petgate-Notes"]
+    reply = client.post("/v1/label?allow_unvalidated=true", files={"scan": scan}, data={"threshold": "8"})
+    notes = reply.headers["Petgate-Notes"]
+    assert reply.headers["Petgate-Marks"] == "unpromoted unvalidated noCT"
     assert "Threshold: SUV 8.00 (given)" in notes
     assert "No CT" in notes
 
 
 def test_a_cohort_of_pet_and_regions_alone_can_be_scored(workspace):
-    petgate("label", "data/sim0-h01/1/ac.nii.gz", "own.nii.gz", "--model", "fepu", cwd=workspace)
+    label(workspace, f"{SCAN}/ac.nii.gz", "--allow-unvalidated", out="own.nii.gz")
     (workspace / "few.csv").write_text("patient,ac,regions\na,data/sim0-h01/1/ac.nii.gz,own.nii.gz\n")
     assert petgate("evaluate", "fepu", "--cohort", "few.csv", "--out", "few", cwd=workspace).status == 3
     assert pd.read_csv(workspace / "few" / "metrics.csv")["wrong"].tolist() == [0]

@@ -1,6 +1,7 @@
 """Nobody else's code runs unasked, and nothing of a patient goes where it was not meant to."""
 
 import base64
+import os
 import re
 import shutil
 import time
@@ -87,7 +88,10 @@ def test_no_picture_in_a_report_depends_on_the_face(tmp_path):
     assert [a == b for a, b in zip(left, right, strict=True)] == [True] * len(left)
 
 
-def test_the_next_command_removes_the_dicom_files_that_a_killed_import_unpacked(tmp_path, monkeypatch):
+@pytest.mark.parametrize("options", [[], ["--dry-run"]])
+def test_the_next_command_removes_the_dicom_files_that_a_killed_import_unpacked(
+    tmp_path, monkeypatch, options
+):
     assert petgate("init", "study", cwd=tmp_path).status == 0
     for number in range(4):
         write_exam(tmp_path / "export" / str(number), f"P{number}", number)
@@ -96,9 +100,10 @@ def test_the_next_command_removes_the_dicom_files_that_a_killed_import_unpacked(
     monkeypatch.setenv("TMPDIR", str(temporary))
 
     def unpacked():
-        return [path for path in temporary.glob(".partial-*/**/*") if path.is_file()]
+        places = temporary, tmp_path / "study/.petgate"
+        return [name for place in places for _, _, names in os.walk(place) for name in names]
 
-    with start("petgate", "import", archive, cwd=tmp_path / "study") as process:
+    with start("petgate", "import", archive, *options, cwd=tmp_path / "study") as process:
         while len(unpacked()) < 100 and process.poll() is None:
             time.sleep(0.005)
         process.kill()

@@ -3,7 +3,6 @@
 import json
 import shutil
 from dataclasses import replace
-from pathlib import Path
 
 import nibabel as nib
 import numpy as np
@@ -13,8 +12,6 @@ import pytest
 from commands import petgate, run
 from gated_workspace import STUDIES, alias
 from import_sources import write_exam
-
-import petgate as package
 
 HOLDOUT = STUDIES[:10]
 
@@ -97,13 +94,6 @@ def test_a_written_cohort_with_such_ids_in_two_splits_is_rejected(tmp_path):
     ]
     result = petgate("check", phantoms.save_cohort(renamed, tmp_path), cwd=tmp_path)
     assert (result.status, "split" in result.text) == (2, True)
-
-
-@pytest.fixture
-def other_petgate(tmp_path, monkeypatch):
-    """A copy of the installed code, to edit, which `run` then uses."""
-    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "code"))
-    return shutil.copytree(Path(package.__file__).parent, tmp_path / "code/petgate")
 
 
 def append(file, text):
