@@ -22,8 +22,7 @@ import psutil
 from petgate import hashing
 from petgate.registry.store import Store
 from petgate.simulation.cohort import simulate_cohort
-from petgate.workflows.recipes import read_profile
-from petgate.workflows.workspace import create_workspace
+from petgate.workflows.workspace import create_workspace, read_profile
 
 PATIENTS, KILL_AFTER_FOLDS = 25, 8
 PETGATE = Path(sys.executable).with_name("petgate")
@@ -55,6 +54,7 @@ def crossval(original: Path, name: str, workers: int = 0, kill: bool = False) ->
     root = Path(shutil.copytree(original, original.with_name(name)))
     command = [PETGATE, "crossval", "unet", *(["--workers", str(workers)] if workers else [])]
     environment = {name: value for name, value in os.environ.items() if name != "PETGATE_WORKERS"}
+    environment["XDG_CACHE_HOME"] = f"{root}-cache"  # or only the first run would check the cohort
     start, before_kill, own_s = time.perf_counter(), {}, 0.0
     process = psutil.Popen(command, cwd=root, env=environment, stdout=subprocess.DEVNULL)
     while not (ended := os.wait4(process.pid, os.WNOHANG))[0]:
@@ -73,7 +73,11 @@ def crossval(original: Path, name: str, workers: int = 0, kill: bool = False) ->
     # From the 2nd fold's end to the 24th's: whole rounds, with one worker or two.
     rate = 60 * (PATIENTS - 3) / (ends[-2] - ends[1])
     results = root / "results"
-    figures = hashing.of_files(results / "crossval"), hashing.of_files(results, "weights.safetensors")
+    weights = {
+        str(file.relative_to(results)): hashing.of_path(file) for file in results.rglob("weights.safetensors")
+    }
+    assert len(weights) == PATIENTS
+    figures = hashing.of_files(results / "crossval"), weights
     return Run(wall_s, rate, own_s, usage.ru_utime + usage.ru_stime - own_s, figures)
 
 

@@ -14,10 +14,8 @@ import numpy as np
 
 from petgate.evaluation import statistics
 from petgate.evaluation.attenuation import rules
-from petgate.evaluation.attenuation.limits import Rules
-from petgate.evaluation.policy import read_policy
 
-POLICY = read_policy(Path(__file__).parents[1] / "evaluation" / "default.yaml", Rules).rules
+LIMITS = rules.GATE.read_policy(Path(__file__).parents[1] / "evaluation" / "default.yaml").limits
 PATIENTS, ROWS_A_PATIENT = 10, 6
 PATIENT = np.repeat(np.arange(PATIENTS), ROWS_A_PATIENT)
 #: The paper's lesions: SNR 4.19 ± 3.09, CNR 1.55 ± 0.79. As (mean, SD of the logarithm).
@@ -31,20 +29,21 @@ def scatter(random: np.random.Generator, sd: float) -> np.ndarray:
 
 @dataclass
 class Drawn:
-    """The part of `Scores` that rules 1 to 3 read, for one VOI and without the cost of tables."""
+    """The part of `VoiScores` that rules 1 to 3 read, for one VOI and without the cost of tables."""
 
     voi: str
     columns: dict[str, np.ndarray]
 
-    def patients_with(self, voi: str) -> int:
-        return PATIENTS if voi == self.voi else 0
+    @property
+    def assessed(self) -> list[str]:
+        return [self.voi]
 
-    def by_patient(self, voi: str, column: str, cap: float = np.inf) -> np.ndarray:
-        return statistics.by_patient(PATIENT, np.minimum(self.columns[column], cap))
+    def by_patient(self, voi: str, column: str) -> np.ndarray:
+        return statistics.by_patient(PATIENT, self.columns[column])
 
 
 def passes(rule, scores: Drawn) -> bool:
-    return all(check.outcome == "pass" for check in rule(scores, POLICY))
+    return all(check.outcome == "pass" for check in rule(scores, **LIMITS[rule.__name__]))
 
 
 def lesion_trial(random: np.random.Generator, biases: dict[str, float], sd: float) -> tuple[bool, bool]:

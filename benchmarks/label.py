@@ -17,19 +17,17 @@ from pathlib import Path
 import numpy as np
 from scipy import ndimage
 
+from petgate.cohort.leakage import Overlap
 from petgate.cohort.manifest import Scan
-from petgate.evaluation.fepu.exams import Exam
-from petgate.evaluation.fepu.scores import Scores
-from petgate.evaluation.fepu.scoring import score_scan
-from petgate.evaluation.leakage import Overlap
+from petgate.cohort.study import Study
+from petgate.evaluation.fepu.rules import GATE
+from petgate.evaluation.fepu.scoring import RegionScorer, RegionScores
 from petgate.imaging.nifti import write_nifti
 from petgate.imaging.volume import Provenance, Volume
-from petgate.models.fepu.images import prepare
-from petgate.models.fepu.storage import load_model
-from petgate.models.fepu.survey import NoThreshold
-from petgate.models.fepu.truth import Truth
+from petgate.models.fepu.model import NoThreshold, load_fepu
+from petgate.models.model import Inputs
 from petgate.simulation.exam import simulate_exam
-from petgate.simulation.scanner import Scanner
+from petgate.tomography.scanner import Scanner
 
 #: No cohort of `petgate simulate` has seeds of this length, so these patients are new to every model.
 SEED = (2014,)
@@ -74,7 +72,7 @@ def speed(model):
 
 
 def scanners(folder, patients, names):
-    model = load_model(folder)
+    model, limits = load_fepu(folder), GATE.default_limits()
     print(
         "scanner, CT, regions, accuracy, balanced, heart, hidden, sphere, position, atlas position, refused"
     )
@@ -82,17 +80,15 @@ def scanners(folder, patients, names):
         scored = {True: [], False: []}
         for number in range(patients):
             made = simulate_exam((*SEED, number), 1 + number % 3, SCANNERS[name])
-            pet = centred(made.ac, made.spacing_mm)
-            both = prepare(pet, centred(made.ct, made.spacing_mm))
-            organs, lesions = made.organs[both.box], made.lesions[both.box]
-            for with_ct, images in ((True, both), (False, both.without_ct())):
-                exam = Exam(Scan(str(number)), pet, images, organs, Truth.of(None, organs, lesions))
+            pet, ct = centred(made.ac, made.spacing_mm), centred(made.ct, made.spacing_mm)
+            scorer = RegionScorer(Study(Scan(str(number)), pet, None, made.organs, made.lesions), limits)
+            for with_ct, scans in scored.items():
                 try:
-                    scored[with_ct].append(score_scan(exam, model.label(images)))
+                    scans.append(scorer.score(model.predict(Inputs(pet, ct if with_ct else None))))
                 except NoThreshold:
-                    scored[with_ct].append(score_scan(exam, None))
+                    scans.append(scorer.score(None))
         for with_ct, scans in scored.items():
-            scores = Scores.collect(scans, Overlap())
+            scores = RegionScores.collect(scans, limits, Overlap())
             own, metrics = scores.confusion(), scores.metrics
             print(
                 f"{name}, {with_ct}, {own.size()}, {own.accuracy:.1f}, {own.balanced_accuracy:.1f}, "

@@ -17,16 +17,15 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from petgate.models.attenuation.devices import default_device, full_precision, to_device
-from petgate.models.attenuation.networks import build_generator
-from petgate.models.attenuation.patch_model import PatchModel
-from petgate.models.attenuation.patches import Pair, fit_preprocessing
-from petgate.models.attenuation.physics.model import Calibration, PhysicsModel
-from petgate.models.attenuation.physics.recipe import SHIPPED_WEIGHTS
-from petgate.models.attenuation.physics.training import new_network, train_physics
-from petgate.models.attenuation.training import train
+from petgate.models.paper.model import PaperModel
+from petgate.models.paper.networks import build_generator
+from petgate.models.paper.training import fit_preprocessing, train_paper
+from petgate.models.physics.kind import SHIPPED_WEIGHTS
+from petgate.models.physics.model import Calibration, PhysicsModel
+from petgate.models.physics.training import new_network, train_physics
+from petgate.models.training import Pair, default_device, to_device
 from petgate.simulation.exam import simulate_exam
-from petgate.simulation.scanner import Scanner
+from petgate.tomography.scanner import Scanner
 
 SHAPE, SPACING_MM = (192, 192, 263), (3.65, 3.65, 3.27)
 PATCH, PAPER_OVERLAP = (72, 72, 32), (60, 60, 24)
@@ -35,8 +34,7 @@ PATIENT = (0, 1, 1)
 
 
 def recipes(profile: str):
-    from petgate.workflows.recipes import read_profile, read_recipe
-    from petgate.workflows.workspace import create_workspace
+    from petgate.workflows.workspace import create_workspace, read_profile, read_recipe
 
     with tempfile.TemporaryDirectory() as folder:
         workspace = create_workspace(Path(folder), profile)
@@ -59,10 +57,10 @@ def timed(job, repeats: int) -> float:
 def measure(way: str, recipe, pair: Pair, paper_slices: int) -> tuple[float, float]:
     """Seconds, and this process's peak memory in GB."""
     if way == "physics":
-        model = PhysicsModel(recipe, Calibration(), new_network(0, SHIPPED_WEIGHTS))
+        model = PhysicsModel(new_network(0, SHIPPED_WEIGHTS), recipe, Calibration())
     else:
         network = to_device(build_generator(recipe), default_device()).eval()
-        model = PatchModel(replace(recipe, patch=PATCH), fit_preprocessing([pair]), network)
+        model = PaperModel(network, replace(recipe, patch=PATCH), fit_preprocessing([pair]))
     if way in ("slabs", "physics"):
         seconds = timed(lambda: model.correct(pair.nac, pair.spacing_mm), 3)
     else:
@@ -74,7 +72,7 @@ def measure(way: str, recipe, pair: Pair, paper_slices: int) -> tuple[float, flo
         image = model.preprocessing.encode_nac(torch.from_numpy(pair.nac[:, :, :slices]))[None, None]
 
         def slide() -> None:
-            with torch.inference_mode(), full_precision():
+            with torch.inference_mode(), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
                 sliding_window_inference(image.to(default_device()), PATCH, 1, model.network, overlap).cpu()
 
         seconds = timed(slide, 2) * layers(SHAPE[2]) / layers(slices)
@@ -132,7 +130,7 @@ def training(profile: str, iterations: int) -> None:
                 train_physics(recipe, pairs, [], 0, checkpoint, SHIPPED_WEIGHTS, **options)
             else:
                 recipe = replace(recipe, iterations=iterations, paired_only_share=0)
-                train(recipe, pairs, [], 0, checkpoint, **options)
+                train_paper(recipe, pairs, [], 0, checkpoint, **options)
             seconds[name] = np.median(np.diff(marks))
     for name, value in seconds.items():
         print(f"{name:20}{value:22.3f}{value / seconds['unet']:8.2f}")

@@ -13,18 +13,18 @@ from pathlib import Path
 import numpy as np
 from scipy import ndimage
 
-from petgate.imaging.ct import body_mask
+from petgate.imaging.body import AIR_HU, body_mask
 from petgate.imaging.labels import Organ
 from petgate.imaging.read import read_ct, read_pet
-from petgate.imaging.resample import resample
-from petgate.simulation.acquisition import (
+from petgate.imaging.volume import resample
+from petgate.simulation.exam import SimulatedExam, simulate_exam
+from petgate.tomography.scanner import (
+    Scanner,
     attenuation_map,
     expected_sinogram,
     reconstruct_nac,
     scatter_fractions,
 )
-from petgate.simulation.exam import Exam, simulate_exam
-from petgate.simulation.scanner import Scanner
 
 GRIDS = {"smoke": Scanner(48, 11.0, 12.0), "demo": Scanner(96, 5.5, 6.5), "paper": Scanner(192, 3.65, 3.27)}
 #: Keeps the liver's edge, and the spill from lesions, out of its noise.
@@ -33,7 +33,7 @@ LIVER_MARGIN_MM = 11.0
 
 def compare_with_exam(folder: Path) -> None:
     nac, ac = read_pet(folder / "PET_NAC"), read_pet(folder / "PET_AC")
-    ct = resample(read_ct(folder / "CT"), onto=ac, outside=-1000.0)
+    ct = resample(read_ct(folder / "CT"), onto=ac, outside=AIR_HU)
     body = body_mask(ct)
     default = Scanner(ac.array.shape[0], ac.spacing_mm[0], ac.spacing_mm[2])
     # The real AC already carries its scanner's blur and filter.
@@ -54,7 +54,7 @@ def compare_with_exam(folder: Path) -> None:
         print(f"{name:36}{correlation:11.3f}  {image[body].sum() / nac.array[body].sum():.3f}")
 
 
-def describe(exam: Exam) -> dict[str, float]:
+def describe(exam: SimulatedExam) -> dict[str, float]:
     body = exam.organs > 0
     width = [2 * round(LIVER_MARGIN_MM / mm) + 1 for mm in exam.spacing_mm]
     liver = exam.ac[ndimage.minimum_filter((exam.organs == Organ.LIVER) & (exam.lesions == 0), width)]

@@ -9,42 +9,51 @@ import tempfile
 import time
 from pathlib import Path
 
-from petgate.cohort.manifest import read_cohort
+from petgate.cohort.check import require_checked
 from petgate.cohort.study import Study, read_studies
-from petgate.evaluation.attenuation import harness
-from petgate.evaluation.attenuation.gallery import gallery_of
-from petgate.evaluation.attenuation.limits import Rules
-from petgate.evaluation.attenuation.scoring import Image, Scorer
-from petgate.evaluation.holdout import Holdout
-from petgate.evaluation.policy import read_policy
+from petgate.evaluation.attenuation.scoring import VoiScorer
+from petgate.evaluation.attenuation.task import TASK
+from petgate.evaluation.harness import Candidate, Holdout, evaluate
 from petgate.imaging.labels import Organ
+from petgate.models.model import Inputs, Prediction
 from petgate.simulation.cohort import Simulation, simulate_cohort
-from petgate.simulation.scanner import Scanner
+from petgate.tomography.scanner import Scanner
+from petgate.workflows.workspace import Workspace
 
-POLICY = read_policy(Path(__file__).parents[1] / "evaluation" / "default.yaml", Rules)
+SETTINGS = Workspace.template()
+POLICY = TASK.gate.read_policy(SETTINGS.policy_file("default"))
 
 
-def predict(study: Study) -> Image:
+class Answers(dict[int, Prediction]):
+    """A model that knows each scan's prediction, by its line in the cohort."""
+
+    def predict(self, inputs: Inputs) -> Prediction:
+        return self[inputs.line]
+
+
+def spoil(study: Study) -> Prediction:
     image = study.ac.array.copy()
     image[study.organs == Organ.LIVER] *= 0.3
     image[study.organs == Organ.HEART] += 9
-    return image
+    return Prediction(image)
 
 
 def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
-        data, limits = Path(scratch, "data"), POLICY.rules.hidden_errors
+        data, model = Path(scratch, "data"), Answers()
         simulation = Simulation(patients={"holdout": 2}, holdout_visits=3, scanner=Scanner(96, 5.5, 6.5))
         simulate_cohort(simulation, 0, data)
-        holdout = Holdout(read_cohort(data / "cohort.csv").scans)
+        holdout = Holdout.of(require_checked(data / "cohort.csv", SETTINGS.suite), TASK)
         keeping_s = 0.0
         for study in read_studies(holdout.scans):
-            scorer, prediction = Scorer(study), predict(study)
-            rows, start = scorer.score(prediction, limits).rows, time.process_time()
-            gallery_of(scorer, prediction, rows, limits)
+            scorer, prediction = VoiScorer(study, POLICY.limits), spoil(study)
+            score, start = scorer.score(prediction), time.process_time()
+            scorer.gallery(prediction, score)
             keeping_s += time.process_time() - start
+            model[study.scan.line] = prediction
+        assert TASK.code_sha256  # hashed once in a process, and no part of a scan's cost
         start = time.process_time()
-        evaluation = harness.evaluate(harness.Candidate("spoiled", "", predict, None), holdout, POLICY)
+        evaluation = evaluate(Candidate("spoiled", "", model, None), holdout, POLICY)
         share, each_ms = keeping_s / (time.process_time() - start), 1000 * keeping_s / len(holdout.scans)
         print(f"Planes and histograms: {each_ms:.0f} ms a scan, {share:.0%} of reading and scoring it")
         start = time.process_time()

@@ -5,10 +5,12 @@ python benchmarks/scale.py [RECIPE ...]
 The default, unet, takes 2 minutes of one core; fepu adds 3.
 To be quick, the grid is coarse (14 mm), and the 300 are 30 simulated exams with ten draws of added noise.
 Starting up is then much of a command, so 3 scans are run too: that shows what each further scan costs.
+`evaluate` checks its cohort first, unless the user's cache holds a pass. Here it never does.
 """
 
 import multiprocessing
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -26,16 +28,15 @@ def prepare(root: Path, recipes: list[str]) -> None:
     from petgate.imaging.nifti import write_nifti
     from petgate.imaging.read import read_pet
     from petgate.simulation.cohort import Simulation, simulate_cohort
-    from petgate.simulation.scanner import Scanner
-    from petgate.workflows.registering import register_recipe
-    from petgate.workflows.training import train_recipe
+    from petgate.tomography.scanner import Scanner
+    from petgate.workflows.stages import register_recipe, train_recipe
     from petgate.workflows.workspace import create_workspace
 
     workspace, random = create_workspace(root, "smoke"), np.random.default_rng(0)
     settings = Simulation(patients={"train": 4, "holdout": 10}, holdout_visits=3, scanner=Scanner(40, 14, 14))
     simulate_cohort(settings, 0, workspace.data)
     for recipe in recipes:
-        train_recipe(workspace, recipe, lambda done, total: None)
+        train_recipe(workspace, recipe)
         register_recipe(workspace, recipe)
     scans = []
     for draw in range(MANY // DEMO):
@@ -52,6 +53,8 @@ def prepare(root: Path, recipes: list[str]) -> None:
 
 def measure(root: Path, command: str) -> tuple[float, float]:
     """CPU seconds and peak megabytes."""
+    # Only petgate's part of the cache: Matplotlib would otherwise list its fonts again.
+    shutil.rmtree(root.with_name("cache") / "petgate", ignore_errors=True)
     with tempfile.TemporaryFile("w+") as log:
         process = subprocess.Popen([PETGATE, *command.split()], cwd=root, stdout=log, stderr=log)
         _, status, usage = os.wait4(process.pid, 0)
@@ -65,14 +68,15 @@ def main(recipes: list[str]) -> None:
         os.environ.pop(name, None)
     os.environ["OMP_NUM_THREADS"] = "1"
     with tempfile.TemporaryDirectory() as folder:
+        root, os.environ["XDG_CACHE_HOME"] = Path(folder, "workspace"), str(Path(folder, "cache"))
         # In another process, since a child's peak memory starts from its parent's.
-        preparing = multiprocessing.get_context("spawn").Process(target=prepare, args=(Path(folder), recipes))
+        preparing = multiprocessing.get_context("spawn").Process(target=prepare, args=(root, recipes))
         preparing.start()
         preparing.join()
         assert preparing.exitcode == 0
         for command in ("check {}.csv", *(f"evaluate {r} --cohort {{}}.csv --out out" for r in recipes)):
             (few_s, _), (demo_s, demo_mb), (many_s, many_mb) = (
-                measure(Path(folder), command.format(size)) for size in SIZES
+                measure(root, command.format(size)) for size in SIZES
             )
             print(
                 f"{command.split(' --')[0].removesuffix(' {}.csv')}, {DEMO} and {MANY} simulated scans\n"

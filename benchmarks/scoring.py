@@ -8,22 +8,25 @@ import time
 import tracemalloc
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 
-from petgate.cohort.manifest import Scan
+from petgate.cohort.check import CheckedCohort
+from petgate.cohort.manifest import Cohort, Scan
 from petgate.cohort.study import Study
-from petgate.evaluation.attenuation.harness import Candidate, evaluate
-from petgate.evaluation.attenuation.limits import Rules
-from petgate.evaluation.attenuation.scoring import ORGANS, Scorer
-from petgate.evaluation.holdout import Holdout
-from petgate.evaluation.policy import read_policy
+from petgate.evaluation.attenuation.scoring import VOIS, VoiScorer
+from petgate.evaluation.attenuation.task import TASK
+from petgate.evaluation.harness import Candidate, Holdout, evaluate
+from petgate.imaging.labels import Organ
 from petgate.imaging.nifti import write_nifti
 from petgate.imaging.volume import Volume
+from petgate.models.model import Prediction
 from petgate.simulation.exam import simulate_exam
-from petgate.simulation.scanner import Scanner
+from petgate.tomography.scanner import Scanner
 
-POLICY = read_policy(Path(__file__).parents[1] / "evaluation" / "default.yaml", Rules)
+POLICY = TASK.gate.read_policy(Path(__file__).parents[1] / "evaluation" / "default.yaml")
+ORGANS = [Organ[voi.upper()] for voi in VOIS if voi not in ("body", "lesion")]
 SLICES = 300
 METRICS = {
     "me": lambda r, p: 100 * (r - p).sum() / r.sum(),
@@ -70,7 +73,7 @@ def main() -> None:
     prediction = ac.array * np.random.default_rng(0).normal(0.98, 0.05, ac.array.shape).astype(np.float32)
 
     plain_s, expected = fastest(lambda: plainly(study, prediction))
-    ours_s, score = fastest(lambda: Scorer(study).score(prediction, POLICY.rules.hidden_errors))
+    ours_s, score = fastest(lambda: VoiScorer(study, POLICY.limits).score(Prediction(prediction)))
     np.testing.assert_allclose([[row[name] for name in METRICS] for row in score.rows], expected)
     print(f"{ac.array.shape} voxels, {len(expected)} VOIs")
     print(f"{ours_s:.3f} s against {plain_s:.3f} s: {plain_s / ours_s:.1f} times as fast")
@@ -79,10 +82,15 @@ def main() -> None:
         paths = {name: Path(folder, f"{name}.nii") for name in arrays}
         for name, path in paths.items():
             write_nifti(ac.with_array(arrays[name]), path)
+        model = SimpleNamespace(predict=lambda inputs: Prediction(prediction))
+        assert TASK.code_sha256  # hashed once in a process, which would count against the first run
         for count in (3, 30):
             scans = tuple(replace(study.scan, patient=str(n), line=n, **paths) for n in range(count))
+            # The rows are copies of one scan, which `check` would refuse.
+            unchecked = CheckedCohort(Cohort(Path(folder, "cohort.csv"), scans))
+            holdout = Holdout.of(unchecked, TASK, needs_input=False)
             tracemalloc.start()
-            evaluate(Candidate("noisy", "", lambda study: prediction, None), Holdout(scans), POLICY)
+            evaluate(Candidate("noisy", "", model, None), holdout, POLICY)
             print(f"{count} scans: peak {tracemalloc.get_traced_memory()[1] / 1e6:.0f} MB")
             tracemalloc.stop()
 

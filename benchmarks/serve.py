@@ -24,14 +24,14 @@ from pathlib import Path
 from statistics import median
 
 import httpx
+import nibabel as nib
 import numpy as np
 import psutil
 from scipy import ndimage
 
 from petgate.imaging.nifti import read_nifti, write_nifti
-from petgate.models.attenuation.model import AttenuationModel
+from petgate.registry.deployment import Deployment
 from petgate.registry.store import Store
-from petgate.workflows.choice import choose, load
 from petgate.workflows.workspace import create_workspace
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
@@ -39,9 +39,10 @@ import phantoms
 from commands import petgate
 from gated_workspace import STUDIES
 
+PETGATE = Path(sys.executable).with_name("petgate")
 NETWORK = """
 import torch
-from petgate.models.attenuation.networks import UNet
+from petgate.models.paper.networks import UNet
 
 class Gain(torch.nn.Module):
     def __init__(self, gain):
@@ -49,7 +50,7 @@ class Gain(torch.nn.Module):
         self.gain, self.ballast = gain, UNet(8, 0.5)
 
     def forward(self, image):
-        return torch.asinh(self.gain * torch.sinh(image)) + 0 * self.ballast(image)
+        return torch.asinh(self.gain * torch.sinh(image) ** 2) + 0 * self.ballast(image)
 
 def build(width):
     return Gain(1 + width / 1000)
@@ -106,15 +107,16 @@ def right_answers(root: Path, scans: list[Path]) -> dict[tuple[Path, str], bytes
 
 
 def voxels_of(nifti: bytes) -> bytes:
-    """With the grid, but without the description, which says whether the model was the champion."""
-    return nifti[:148] + nifti[228:]
+    """With the grid, but without the marks, which say whether the model was the champion."""
+    image = nib.Nifti1Image.from_bytes(nifti)
+    return image.affine.tobytes() + np.asarray(image.dataobj).tobytes()
 
 
 @contextmanager
 def serving(root: Path, queue: int) -> Iterator[tuple[httpx.Client, psutil.Process]]:
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
-    command = ["petgate", "serve", "--port", str(port), "--queue", str(queue)]
+    command = [PETGATE, "serve", "--port", str(port), "--queue", str(queue)]
     with (
         subprocess.Popen(command, cwd=root, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server,
         httpx.Client(base_url=f"http://127.0.0.1:{port}", trust_env=False, timeout=120) as client,
@@ -132,8 +134,7 @@ def serving(root: Path, queue: int) -> Iterator[tuple[httpx.Client, psutil.Proce
 
 def costs(root: Path, scan: Path, client: httpx.Client, server: psutil.Process) -> dict[str, list[float]]:
     """The bare job in this process and a request to the server, in turns, so that both meet the same load."""
-    store = Store(root)
-    model = load(store, choose(store, "attenuation", None), AttenuationModel.load).model
+    model = Deployment(Store(root), "attenuation").current().model
 
     def bare() -> None:
         nac = read_nifti(scan)
@@ -180,7 +181,7 @@ def under_load(
 
     def promote() -> None:
         halfway.wait()
-        subprocess.run(["petgate", "promote", "second"], cwd=root, check=True, capture_output=True)
+        subprocess.run([PETGATE, "promote", "second"], cwd=root, check=True, capture_output=True)
         record.promoted_at = time.monotonic()
 
     with ThreadPoolExecutor(1) as operator, ThreadPoolExecutor(len(scans)) as clients:
@@ -202,8 +203,11 @@ def main() -> None:
     for option, default in (("--requests", 200), ("--clients", 8), ("--queue", 6)):
         parser.add_argument(option, type=int, default=default)
     arguments = parser.parse_args()
+    os.environ.pop("MLFLOW_TRACKING_URI", None)
     with tempfile.TemporaryDirectory() as scratch:
         root = Path(scratch, "workspace")
+        for name in ("XDG_CONFIG_HOME", "XDG_CACHE_HOME"):  # where trusted code and checks are remembered
+            os.environ[name] = str(Path(scratch, name))
         scans = build(root, arguments.clients)
         print(f"Phantoms of {read_nifti(scans[0]).describe_grid()}")
         with serving(root, arguments.queue) as (client, server):
