@@ -1,7 +1,7 @@
 # `dvc repro` checks the cohort, then trains, registers and evaluates each model, then compares them.
 stages:
   # DVC cannot see inside an installed package, so this hashes the code that each stage uses, with the
-  # profile's settings and the policy that apply to each model.
+  # profile's settings and the policy that apply to each model. It also watches images outside data/.
   fingerprint:
     cmd: petgate fingerprint
     always_changed: true
@@ -18,10 +18,11 @@ stages:
     outs:
       - results/splits: {cache: false}
 
+  # No output is in DVC's cache: `dvc pull` and `dvc checkout` fail on one whose stage has not run yet.
   train:
     foreach: ${models}
     do:
-      cmd: petgate train ${item} --no-register
+      cmd: petgate train ${item} --no-register --reuse
       deps:
         - models/${item}.yaml
         - results/splits/${item}.training
@@ -30,9 +31,9 @@ stages:
         - profile
         - seed
       outs:
-        - results/models/${item}
+        - results/models/${item}: {cache: false}
       plots:
-        - results/curves/${item}.png
+        - results/curves/${item}.png: {cache: false}
 
   # DVC cannot see inside the MLflow store either. This finds the version by its hash, or creates it.
   register:

@@ -85,15 +85,15 @@ def test_a_killed_import_resumes_and_cohorts_travel_by_git_and_dvc(workspace, tm
     newer = contents(workspace.data)
     assert len(read_cohort(workspace.cohort_csv).scans) == 3
     commit(workspace)
-    workspace.run("dvc", "push", "data.dvc")
+    workspace.run("dvc", "push")
 
     workspace.run("git", "checkout", "HEAD~1")
-    workspace.run("dvc", "checkout", "data.dvc")
+    workspace.run("dvc", "checkout")
     assert contents(workspace.data) == older
     workspace.run("git", "checkout", "-")
     for folder in (workspace.data, workspace.root / ".dvc" / "cache"):
         shutil.rmtree(folder)
-    workspace.run("dvc", "pull", "data.dvc")
+    workspace.run("dvc", "pull")
     assert contents(workspace.data) == newer
     assert not any(b"HOSP" in content for content in contents(tmp_path / "remote").values())
     assert "pseudonyms" not in subprocess.check_output(["git", "ls-files"], cwd=workspace.root, text=True)

@@ -6,6 +6,7 @@ import shutil
 import signal
 import time
 
+import pytest
 from commands import petgate, run, start
 from phantoms import ROOT
 
@@ -61,10 +62,36 @@ def test_dvc_shows_metrics_and_plots_that_load_nothing_from_elsewhere(workspace)
 def test_a_second_repro_does_nothing_and_a_changed_recipe_retrains_that_model_alone(workspace):
     before = versions(workspace)
     assert (repro(workspace), versions(workspace)) == ([], before)
-    with (workspace / "models" / "gan.yaml").open("a") as recipe:
-        recipe.write("gradient_weight: 5\n")
+    recipe = workspace / "models" / "gan.yaml"
+    earlier = recipe.read_text()
+    recipe.write_text(earlier + "gradient_weight: 5\n")
     assert repro(workspace) == ["train@gan", "evaluate@gan", "compare"]
     assert versions(workspace) == [*before, (5, "gan")]
+    recipe.write_text(earlier)
+    back = run("dvc", "repro", "register@gan", cwd=workspace).text
+    assert ("Training gan" in back, "gan is registered as attenuation/3" in back) == (False, True)
+
+
+@pytest.mark.parametrize("linked", [False, True])
+def test_a_change_to_an_image_outside_data_is_noticed(gated, tmp_path, linked):
+    (archive := tmp_path / "archive").mkdir()
+    outside = shutil.move(gated / "data/0-ac.nii.gz", archive / "ac.nii.gz")
+    if linked:
+        (gated / "data/link").symlink_to(archive)
+    table = gated / "data/cohort.csv"
+    table.write_text(
+        table.read_text().replace(",0-ac.nii.gz", ",link/ac.nii.gz" if linked else f",{outside}")
+    )
+
+    def fingerprint():
+        """What DVC compares, to decide whether `check` and each later stage must run."""
+        assert petgate("fingerprint", cwd=gated).status == 0
+        return (gated / "results/fingerprints/check").read_text()
+
+    before = fingerprint()
+    assert fingerprint() == before
+    shutil.copy2(gated / "data/1-ac.nii.gz", outside)
+    assert fingerprint() != before
 
 
 def test_a_lost_store_is_rebuilt_without_training(workspace):

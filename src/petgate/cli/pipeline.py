@@ -35,13 +35,16 @@ def train(
     then_register: Annotated[
         bool, typer.Option("--register/--no-register", help="Add it to the registry as a version.")
     ] = True,
+    reuse: Annotated[
+        bool, typer.Option("--reuse", help="Take an earlier training of the same settings, scans and code.")
+    ] = False,
 ) -> None:
     """Train a recipe on the workspace's cohort. A killed run resumes."""
     from petgate.workflows.stages import train_recipe
     from petgate.workflows.workspace import Workspace
 
     with tracker(f"Training {recipe}") as report:
-        train_recipe(Workspace.find(), recipe, report)
+        train_recipe(Workspace.find(), recipe, report, reuse)
     if then_register:
         register(recipe)
 

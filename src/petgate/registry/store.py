@@ -6,6 +6,7 @@ MLflow's errors are put in petgate's words, since its own repeat the address, wh
 import logging
 import os
 import re
+import shlex
 import sqlite3
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager, nullcontext, suppress
@@ -14,6 +15,7 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 from urllib.parse import quote
 
+import mlflow
 from filelock import FileLock
 from mlflow import MlflowClient
 from mlflow.entities import ViewType
@@ -26,6 +28,7 @@ from sqlalchemy.exc import SQLAlchemyError
 from petgate.errors import BadInput
 
 T = TypeVar("T")
+_VARIABLE = "MLFLOW_TRACKING_URI"
 _DECLINED = ("BAD_REQUEST", "INVALID_PARAMETER_VALUE", "RESOURCE_ALREADY_EXISTS", "RESOURCE_DOES_NOT_EXIST")
 _NOT_ALLOWED = ("UNAUTHENTICATED", "CUSTOMER_UNAUTHORIZED", "PERMISSION_DENIED")
 
@@ -82,13 +85,25 @@ class Failures:
             yield
         # A malformed address is a ValueError, and a database without its driver an ImportError.
         except (MlflowException, SQLAlchemyError, OSError, ValueError, ImportError) as error:
-            raise self._explain(getattr(error, "error_code", "")) from None
+            raise self._explain(error) from None
 
     def guard(self, target: T) -> T:
         """An object with the same methods, each of which raises only these errors."""
         return cast(T, _Guarded(target, self))
 
-    def _explain(self, code: str) -> BadInput:
+    def _explain(self, error: Exception) -> BadInput:
+        code = getattr(error, "error_code", "")
+        if "mlflow db upgrade" in str(error) and not self.address:
+            uri = (
+                '"$MLFLOW_TRACKING_URI"'
+                if self.source == _VARIABLE
+                else shlex.quote(_sqlite_uri(self.source))
+            )
+            return Unavailable(
+                self.source,
+                f"its tables are those of another MLflow than this one, {mlflow.__version__}",
+                f"If that was newer, upgrade MLflow. Otherwise back it up, and run `mlflow db upgrade {uri}`",
+            )
         if code in _DECLINED:
             return Declined(self.source, f"MLflow declined a request ({code})", "Check it, and try again")
         if code in _NOT_ALLOWED:
@@ -123,13 +138,13 @@ class Store:
         os.environ["MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT"] = "true"
         for name, value in _CLIENT_SETTINGS.items():
             os.environ.setdefault(name, value)
-        named, database = uri or os.environ.get("MLFLOW_TRACKING_URI"), root / "mlflow.db"
+        named, database = uri or os.environ.get(_VARIABLE), root / "mlflow.db"
         self.root, self.shared = root, bool(named)
         #: It may hold a password. `address` is fit to be shown.
-        self.uri = named or f"sqlite:///{quote(database.as_posix(), safe='/:')}"
+        self.uri = named or _sqlite_uri(database)
         self.address = server_address(self.uri)
         self._artifacts = None if named else (root / "mlruns").as_uri()
-        self._failures = Failures("MLFLOW_TRACKING_URI" if named else str(database), self.address)
+        self._failures = Failures(_VARIABLE if named else str(database), self.address)
         if named and named.startswith("sqlite:///"):
             database = Path(named.removeprefix("sqlite:///"))
         #: It holds on one host only, and so the history does not rest on it.
@@ -216,6 +231,10 @@ class Store:
                         f"WHERE substr({column}, 1, length(:old)) = :old",
                         {"old": old, "new": f"{self._artifacts}/"},
                     )
+
+
+def _sqlite_uri(database: str | Path) -> str:
+    return f"sqlite:///{quote(Path(database).as_posix(), safe='/:')}"
 
 
 def _inode(file: Path) -> int | None:

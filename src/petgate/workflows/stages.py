@@ -11,14 +11,14 @@ from typing import TYPE_CHECKING
 import petgate.evaluation
 from petgate import hashing
 from petgate.cohort.check import check_cohort, require_checked
-from petgate.cohort.manifest import Cohort, evidence_sha256, read_cohort
+from petgate.cohort.manifest import IMAGES, Cohort, evidence_sha256, read_cohort
 from petgate.errors import BadInput
 from petgate.evaluation.gate import Policy
 from petgate.evaluation.harness import Candidate, Holdout, evaluate, selftest
 from petgate.evaluation.report import Evaluation, require_evaluation_place
 from petgate.evaluation.task import Task, task_named
 from petgate.evaluation.verdict import Decision
-from petgate.models.lineage import train_model
+from petgate.models.lineage import Lineage, train_model
 from petgate.models.model import SIGNATURES, TASKS, kind_named
 from petgate.models.stored import trust_code
 from petgate.outputs import INTERNAL, sole_writer, writing
@@ -33,11 +33,12 @@ if TYPE_CHECKING:
 
 
 def write_fingerprints(workspace: Workspace) -> None:
-    """Hash what each stage uses but DVC cannot see: installed code, completed recipes, policy limits."""
+    """Hash what each stage uses but DVC cannot see: code, completed recipes, limits, outside images."""
     recipes = read_recipes(workspace)
     # `check` also hashes each recipe's scans.
     columns = {recipe.name: (recipe.kind.task, recipe.kind.columns) for recipe in recipes}
-    fingerprints = {"check": hashing.of_record([hashing.of_code(check_cohort.__module__), columns])}
+    code = hashing.of_code(check_cohort.__module__)
+    fingerprints = {"check": hashing.of_record([code, columns, *_unversioned_files(workspace)])}
     templates = hashing.of_path(Path(petgate.evaluation.__file__).with_name("templates"))
     for recipe in recipes:
         task = task_named(recipe.kind.task)
@@ -67,29 +68,40 @@ def holdout_sha256(cohort: Cohort, task: str) -> str:
     return evidence_sha256(cohort.rows_for("holdout", SIGNATURES[task].columns)[0])
 
 
-def train_recipe(workspace: Workspace, name: str, report: OnProgress = quietly) -> None:
-    """Write `results/models/<name>`. A killed run goes on from its checkpoint if nothing has changed."""
+def train_recipe(workspace: Workspace, name: str, report: OnProgress = quietly, reuse: bool = False) -> None:
+    """Write `results/models/<name>`. A killed run goes on from its checkpoint if nothing has changed.
+
+    With `reuse`, so does a finished one: going back to earlier settings then costs no training.
+    """
     from petgate.evaluation.figures import draw_training
 
     params, recipe = workspace.params(), read_recipe(workspace, name)
     scans = recipe.learning_scans(read_cohort(workspace.cohort_csv))
-    key = hashing.of_record([recipe.sha256(), recipe.scans_sha256(scans), params.seed])
-    checkpoints = workspace.results / "checkpoints" / name
+    key = hashing.of_record([recipe.sha256(), recipe.scans_sha256(scans), params.seed])[:16]
+    checkpoints, trained = (
+        workspace.results / "checkpoints" / name,
+        workspace.results / "trained" / name / key,
+    )
     with sole_writer(
         checkpoints.with_suffix(".lock"), recipe.file, "another command is training this recipe"
     ):
+        if not (reuse and trained.exists()):
+            with writing(trained, INTERNAL) as folder:
+                folder.mkdir()
+                lineage = train_model(
+                    recipe, scans, params.seed, folder, checkpoints / f"{key}.safetensors", report
+                )
+                lineage.model_copy(update={"params": lineage.params | {"profile": params.profile}}).save(
+                    folder
+                )
+                # Failing that, the workspace's own file vouches for the code as long as it is unchanged.
+                with suppress(BadInput):
+                    trust_code(folder)
+        lineage = Lineage.load(trained)
         with writing(workspace.model_folder(name), INTERNAL) as folder:
-            folder.mkdir()
-            lineage = train_model(
-                recipe, scans, params.seed, folder, checkpoints / f"{key[:16]}.safetensors", report
-            )
-            lineage.model_copy(update={"params": lineage.params | {"profile": params.profile}}).save(folder)
-            with writing(_curves_file(workspace, name), INTERNAL) as plot:
-                plot.write_bytes(draw_training(lineage.curves, name, lineage.domain.simulated))
-            with suppress(
-                BadInput
-            ):  # the workspace's own file vouches for the code as long as it is unchanged
-                trust_code(folder)
+            shutil.copytree(trained, folder)
+        with writing(_curves_file(workspace, name), INTERNAL) as plot:
+            plot.write_bytes(draw_training(lineage.curves, name, lineage.domain.simulated))
         shutil.rmtree(checkpoints, ignore_errors=True)
 
 
@@ -170,6 +182,19 @@ def promote_model(workspace: Workspace, model: str, reason: str = "", replace: b
         partial(require_checked, workspace.cohort_csv, workspace.suite),
     )
     return promote(store, version, standard, reason, replace)
+
+
+def _unversioned_files(workspace: Workspace) -> list[tuple[str, int, int]]:
+    """Each file that the cohort reads from outside `data/`, by path or by link, with its size and time."""
+    data, found = workspace.data.resolve(), []
+    with suppress(BadInput):  # `check` says what is wrong with the table
+        for scan in read_cohort(workspace.cohort_csv).scans:
+            for path in filter(None, (getattr(scan, column) for column in IMAGES)):
+                for file in map(Path.resolve, hashing.files_below(path) if path.is_dir() else [path]):
+                    if file.is_file() and not file.is_relative_to(data):
+                        # Unlike the time of modification, no copy preserves this one.
+                        found.append((str(file), file.stat().st_size, file.stat().st_ctime_ns))
+    return found
 
 
 def _curves_file(workspace: Workspace, recipe: str) -> Path:
