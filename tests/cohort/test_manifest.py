@@ -4,7 +4,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from petgate.cohort.manifest import Scan, parse_cohort, read_cohort, visits_by_patient, write_cohort
+from petgate.cohort.manifest import (
+    Scan,
+    in_time_order,
+    parse_cohort,
+    read_cohort,
+    visits_by_patient,
+    write_cohort,
+)
 from petgate.errors import BadInput
 
 CLEAN = "patient,visit,split,ac,sex,weight_kg\n007,1,holdout,a/b.nii,F,70.5\nNA,1,train,c.nii,,\n"
@@ -84,7 +91,12 @@ def test_any_id_reads_back_as_written_and_is_never_a_formula(tmp_path_factory, p
         ([("10", None), ("2", None)], ["2", "10"]),
         ([("v10", None), ("V2", None)], ["V2", "v10"]),
         ([("1", 30), ("2", 0)], ["2", "1"]),
-        ([("start", None), ("end", None)], ["start", "end"]),
+        ([("2", 5), ("1", 5), ("3", 0)], ["3", "1", "2"]),
+        ([("start", None), ("end", None)], None),
+        ([("start", 0), ("end", None)], None),
+        ([("start", 5), ("end", 5)], None),
+        ([("1", None), ("01", None)], None),
+        ([("1", 90), ("2", 0), ("3", None)], None),
         *(
             ([(later, None), (earlier, None)], [earlier, later])
             for earlier, later in [
@@ -97,6 +109,8 @@ def test_any_id_reads_back_as_written_and_is_never_a_formula(tmp_path_factory, p
         ),
     ],
 )
-def test_visits_are_ordered_by_day_then_number_then_row(visits, expected):
-    ordered = visits_by_patient(Scan("a", visit, day=day) for visit, day in visits)["a"]
-    assert [scan.visit for scan in ordered] == expected
+def test_visits_are_ordered_by_day_then_name_and_never_by_row(visits, expected):
+    scans = [Scan("a", visit, day=day) for visit, day in visits]
+    ordered = in_time_order(scans)
+    assert (ordered and [scan.visit for scan in ordered]) == expected
+    assert visits_by_patient(scans) == visits_by_patient(scans[::-1])

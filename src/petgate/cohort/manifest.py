@@ -117,7 +117,8 @@ class Cohort:
     def rows_for(self, split: str, with_any: Sequence[str]) -> tuple[tuple[Scan, ...], tuple[int, ...]]:
         """A split's rows that fill one of the columns `with_any`, and the lines of those that do not.
 
-        A cohort with no splits is all hold-out.
+        The rows come sorted, so that no result follows their order in the file. A cohort with no splits is
+        all hold-out.
         """
         scans = self.split(split) if any(scan.split for scan in self.scans) else self.scans
         self.require(scans, "ac")
@@ -125,7 +126,8 @@ class Cohort:
         if not wanted:
             cause = f"no row has the split {split} and {' or '.join(with_any)}"
             raise BadInput(self.path, cause, "Set some such patients aside")
-        return wanted, tuple(sorted({scan.line for scan in scans} - {scan.line for scan in wanted}))
+        left_out = tuple(sorted({scan.line for scan in scans} - {scan.line for scan in wanted}))
+        return tuple(sorted(wanted, key=lambda scan: (scan.identity, scan.visit))), left_out
 
     def require(self, scans: Iterable[Scan], *columns: str) -> None:
         for scan in scans:
@@ -150,9 +152,10 @@ def parse_cohort(path: Path) -> tuple[Cohort, list[Problem]]:
     """Every row, less the cells that make no sense, and what is wrong with those."""
     scans: list[Scan] = []
     problems: list[Problem] = []
-    spelling: dict[str, str] = {}
     seen: dict[tuple[str, str], int] = {}
     rows = read_table(path, COLUMNS, key="patient")
+    spellings = sorted((row.cells["patient"] for row in rows if "patient" in row.cells), reverse=True)
+    spelling = {identity_of(patient): patient for patient in spellings}  # one each, whatever the rows' order
     has_splits = any("split" in row.cells for row in rows)
     for row in rows:
         values = _parse_row(row, path, problems)
@@ -160,7 +163,7 @@ def parse_cohort(path: Path) -> tuple[Cohort, list[Problem]]:
             problems.append(Problem(row.line, path, "there is no patient", "Fill it in, or delete the row"))
             continue
         identity = identity_of(values["patient"])
-        values["patient"] = spelling.setdefault(identity, values["patient"])
+        values["patient"] = spelling[identity]
         scan = Scan(**values, line=row.line, typed=row.cells | row.others)
         first = seen.setdefault((identity, scan.visit.casefold()), row.line)
         if first != row.line:
@@ -210,35 +213,40 @@ def _guarded(cell: str) -> str:
 
 
 def visits_by_patient(scans: Iterable[Scan]) -> dict[str, list[Scan]]:
-    """Each patient's scans, earliest first; in the order of the rows where nothing else tells."""
+    """Each patient's scans: earliest first where `in_time_order` can tell, and never by the rows' order."""
     groups: dict[str, list[Scan]] = defaultdict(list)
     for scan in scans:
         groups[scan.patient].append(scan)
-    return {patient: in_time_order(visits) or visits for patient, visits in groups.items()}
+    return {
+        patient: in_time_order(visits) or sorted(visits, key=lambda scan: (scan.day or 0, scan.visit))
+        for patient, visits in groups.items()
+    }
 
 
 def in_time_order(visits: Sequence[Scan]) -> list[Scan] | None:
-    """By day, or else by the dates or numbers that the visits are called; None if nothing tells."""
+    """By day, and then by the dates or numbers that the visits are called; None if these leave it open."""
     orders = _possible_orders(visits)
     return [visits[index] for index in orders.pop()] if len(orders) == 1 else None
 
 
 def _possible_orders(visits: Sequence[Scan]) -> set[tuple[int, ...]]:
-    def order(keys: Sequence[Any]) -> tuple[int, ...]:
-        return tuple(sorted(range(len(keys)), key=keys.__getitem__))
-
-    if len(visits) == 1 or all(scan.day is not None for scan in visits):
-        return {order([scan.day for scan in visits])}
+    readings: list[Sequence[Any]] = [[0] * len(visits)]  # of the visits' names; the first ignores them
     dates = [re.sub(r"[-/. ]+", " ", scan.visit) for scan in visits]
-    orders = set()
     for spelling in _DATE_SPELLINGS:
         # Nobody writes the month first with dots.
-        if not (spelling.startswith("%m") and "." in visits[0].visit):
+        if not (spelling.startswith("%m") and any("." in scan.visit for scan in visits)):
             with suppress(ValueError):
-                orders.add(order([datetime.strptime(date, spelling) for date in dates]))
+                readings.append([datetime.strptime(date, spelling) for date in dates])
     numbered = [match for scan in visits if (match := re.fullmatch(r"(\D*)(\d+)", scan.visit.casefold()))]
     if len(numbered) == len(visits) and len({match[1] for match in numbered}) == 1:
-        orders.add(order([int(match[2]) for match in numbered]))
+        readings.append([int(match[2]) for match in numbered])
+    all_dated, orders = all(scan.day is not None for scan in visits), set()
+    for names in readings:
+        keys = [(scan.day if all_dated else 0, name) for scan, name in zip(visits, names, strict=True)]
+        order = tuple(sorted(range(len(keys)), key=keys.__getitem__))
+        days = [day for index in order if (day := visits[index].day) is not None]
+        if len(set(keys)) == len(keys) and days == sorted(days):
+            orders.add(order)
     return orders
 
 
