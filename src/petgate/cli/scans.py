@@ -30,7 +30,9 @@ def import_scans(
     prefer: Annotated[
         list[str] | None,
         typer.Option(
-            metavar="TEXT", help="Of several reconstructions, take the one so described. May be repeated."
+            metavar="TEXT",
+            help="Of several reconstructions, take the one with this description, or else with this in it. "
+            "May be repeated.",
         ),
     ] = None,
     split: Annotated[
@@ -128,7 +130,9 @@ def _show_cohort(report: "ImportReport", dry_run: bool) -> None:
 
 
 def convert(
-    dicom: Annotated[Path, typer.Argument(help="A folder with the series, at any depth.")],
+    dicom: Annotated[
+        Path, typer.Argument(help="A folder with the series, at any depth; or a multi-frame file.")
+    ],
     out: Annotated[Path, typer.Argument(help="The .nii.gz to write; a .json goes beside it.")],
     units: Annotated[
         Units | None,
@@ -152,6 +156,14 @@ def convert(
     uptake_min: Annotated[
         float | None, typer.Option(help="From injection to the scan's start; replaces the header's.")
     ] = None,
+    injection_time: Annotated[
+        str | None,
+        typer.Option(metavar="HH:MM:SS", help="On the scanner's clock; replaces the header's. May be dated."),
+    ] = None,
+    decay_correction: Annotated[
+        str | None,
+        typer.Option(metavar="TO", help="start, admin (the injection) or none; replaces the header's."),
+    ] = None,
     formula: Annotated[
         Formula,
         typer.Option(
@@ -166,7 +178,15 @@ def convert(
     from petgate.imaging.dicom.convert import convert_series
     from petgate.imaging.dicom.suv import Supplied
 
-    supplied = Supplied(weight_kg, height_cm, sex and sex.upper(), dose_mbq, uptake_min)
+    supplied = Supplied(
+        weight_kg,
+        height_cm,
+        sex and sex.upper(),
+        dose_mbq,
+        uptake_min,
+        injection_time,
+        decay_correction and decay_correction.upper(),
+    )
     done = convert_series(dicom, out, units, supplied, formula, series)
     console.print(f"{done.kind}: {done.volume.describe_grid()}", soft_wrap=True)
     console.print(f"{done.units} max {done.volume.array.max():.3f}")

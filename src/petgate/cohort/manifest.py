@@ -26,7 +26,10 @@ COLUMNS = (
     *IMAGES,
     *("sex", "weight_kg", "height_cm", "day", "tracer", "dose_mbq", "uptake_min"),
     *ACQUISITION,
+    "age",
 )
+#: Greater ages are rare enough to identify a patient, so `import` writes them as this.
+OLDEST_AGE = 90.0
 #: A value outside its range is in another unit, or mistyped.
 RANGES = {
     "weight_kg": (2, 400),
@@ -51,6 +54,9 @@ _DATE_SPELLINGS = (
     *(f"{start} {year}" for start in ("%d %m", "%m %d", "%d %b") for year in ("%Y", "%y")),
 )
 _PROBLEMS_SHOWN = 10
+_OTHER_HEADINGS = dict.fromkeys(("age_years", "age_yrs", "age_y", "age_in_years", "patient_age"), "age")
+#: By the first letter of an age's unit, as in DICOM's 045Y.
+_PER_YEAR = {"y": 1, "m": 12, "w": 52.18, "d": 365.25}
 
 
 def identity_of(patient: str) -> str:
@@ -88,7 +94,7 @@ class Scan:
     reconstruction: str | None = None
     tof: bool | None = None
     voxel_mm: str | None = None  # for the reader; models go by the image
-    age_years: float | None = None
+    age: float | None = None  # in years
     line: int = 0  # in the CSV; messages and verdicts name this rather than the patient
     #: Each cell as it was typed, those of the user's own columns too, so that writing the row loses nothing.
     typed: Mapping[str, str] = field(default_factory=dict, compare=False, repr=False)
@@ -153,7 +159,7 @@ def parse_cohort(path: Path) -> tuple[Cohort, list[Problem]]:
     scans: list[Scan] = []
     problems: list[Problem] = []
     seen: dict[tuple[str, str], int] = {}
-    rows = read_table(path, COLUMNS, key="patient")
+    rows = read_table(path, COLUMNS, key="patient", synonyms=_OTHER_HEADINGS)
     spellings = sorted((row.cells["patient"] for row in rows if "patient" in row.cells), reverse=True)
     spelling = {identity_of(patient): patient for patient in spellings}  # one each, whatever the rows' order
     has_splits = any("split" in row.cells for row in rows)
@@ -199,6 +205,8 @@ def write_cohort(path: Path, scans: Sequence[Scan]) -> None:
     def cell(scan: Scan, column: str) -> str:
         typed = scan.typed.get(column, "")
         if column not in COLUMNS or (typed and _parse_cell(column, typed, path) == getattr(scan, column)):
+            return typed
+        if column == "age" and typed.casefold() not in {"", *_BLANKS} and _parse_age(typed) is None:
             return typed
         return cell_text(getattr(scan, column), path.parent)
 
@@ -275,9 +283,23 @@ def _parse_cell(column: str, text: str, path: Path) -> str | float | Path | None
         return None
     if column in IMAGES:
         return path.parent / text.replace("\\", "/")
+    if column == "age":
+        return _parse_age(text)
     if column in ACQUISITION:
         return " ".join(text.split())
     return tracer_name(text) if column == "tracer" else _parse_number(column, text, path)
+
+
+def _parse_age(text: str) -> float | None:
+    """None for what is no age, such as 60-69: a table's own notes under this heading must not stop it."""
+    units = "y|yrs?|years?|m|mo|months?|w|weeks?|d|days?"
+    match = re.fullmatch(rf"(>?)[=≥]? ?(\d+(?:[.,]\d+)?)(\+?) ?({units})?", text.casefold())
+    if not match:
+        return None
+    years = float(match[2].replace(",", ".")) / _PER_YEAR[(match[4] or "y")[0]]
+    if not match[0][0].isdigit() or match[3]:  # only the oldest are grouped by convention
+        return OLDEST_AGE if OLDEST_AGE - 1 <= years <= OLDEST_AGE else None
+    return round(years, 2) if years < 125 else None
 
 
 def _parse_number(column: str, text: str, path: Path) -> float:
@@ -310,5 +332,5 @@ def content_sha256(scans: Iterable[Scan], columns: Sequence[str]) -> str:
 
 def evidence_sha256(scans: Iterable[Scan]) -> str:
     """Of every cell that can move a figure in a verdict. Row order and file names do not count."""
-    columns = [column for column in COLUMNS if column not in ("split", "voxel_mm")]
+    columns = [column for column in COLUMNS if column not in ("split", "voxel_mm", "age")]
     return content_sha256(sorted(scans, key=lambda scan: (scan.patient, scan.visit)), columns)

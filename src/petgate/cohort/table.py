@@ -3,7 +3,7 @@
 import csv
 import io
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -21,8 +21,11 @@ class Row:
     others: dict[str, str]  # the cells of further columns, empty ones too, by their headings as typed
 
 
-def read_table(path: Path, columns: Collection[str], key: str) -> list[Row]:
-    """The rows below the first line that names the column `key`. Every cell stays text."""
+def read_table(path: Path, columns: Collection[str], key: str, synonyms: Mapping[str, str]) -> list[Row]:
+    """The rows below the first line that names the column `key`. Every cell stays text.
+
+    `synonyms` are further names of columns. Each counts only where no other heading gives that column.
+    """
     text = _read_text(path)
     try:
         separator, header_line, headings = _find_header(text, columns, key, path)
@@ -33,6 +36,9 @@ def read_table(path: Path, columns: Collection[str], key: str) -> list[Row]:
         records = [(header_line + reader.line_num, record) for record in reader]
     except csv.Error as error:
         raise BadInput(path, f"it is not a CSV table ({error})", "Save it as CSV UTF-8") from error
+    as_typed = list(header)
+    for place, name in enumerate(as_typed):
+        header[place] = synonyms[name] if name in synonyms and synonyms[name] not in header else name
     repeated = sorted({name for name in header if name in columns and header.count(name) > 1})
     if repeated:
         raise BadInput(path, f"the column {repeated[0]} appears twice", "Delete or rename one")
@@ -52,7 +58,7 @@ def read_table(path: Path, columns: Collection[str], key: str) -> list[Row]:
                 f"Put quotes around a cell that holds {separator!r}",
             )
         cells = {name: cell.strip() for name, cell in zip(header, record, strict=False) if cell.strip()}
-        if cells and [_column_name(cell) for cell in record] != header:
+        if cells and [_column_name(cell) for cell in record] != as_typed:
             known = {name: _unguard(cell) for name, cell in cells.items() if name in columns}
             further = {
                 heading: _unguard("".join(record[place : place + 1]).strip())

@@ -21,7 +21,7 @@ _SMALLEST_LUNG_ML = 150.0
 _GAS_HU = -950.0
 
 #: About half the SUV of fat and resting muscle, so the edge falls at the skin.
-_SKIN_SUV = 0.15
+SKIN_SUV = 0.15
 _SMOOTHING_MM = 4.0
 #: The PET's outline lies up to this far outside the skin. What it shows further from a mask's body is missing
 #: from that mask, if there is this much of it.
@@ -89,7 +89,7 @@ def with_whole_body(organs: NDArray[Any], ac: Volume) -> NDArray[Any]:
     """
     in_plane = [2 * math.ceil(_BLUR_MM / mm) + 1 for mm in ac.spacing_mm[:2]] + [1]
     far = ~ndimage.maximum_filter(organs > 0, in_plane)
-    if np.count_nonzero(far & (ac.array > _SKIN_SUV)) * ac.voxel_ml < _LEAST_MISSING_ML:
+    if np.count_nonzero(far & (ac.array > SKIN_SUV)) * ac.voxel_ml < _LEAST_MISSING_ML:
         return organs
     body = body_from_pet(ac)
     # Streaks and noise in the air are thinner than any limb.
@@ -105,7 +105,7 @@ def with_whole_body(organs: NDArray[Any], ac: Volume) -> NDArray[Any]:
 
 def body_from_pet(ac: Volume) -> NDArray[np.bool_]:
     smooth = ndimage.gaussian_filter(ac.array, [_SMOOTHING_MM / mm for mm in ac.spacing_mm])
-    parts, _ = ndimage.label(smooth > _SKIN_SUV)
+    parts, _ = ndimage.label(smooth > SKIN_SUV)
     sizes = np.bincount(parts.ravel())
     sizes[0] = 0
     body = (sizes > _SMALLEST_PART * sizes.max())[parts]

@@ -190,7 +190,10 @@ def _images(exam: Exam, folder: Path, old: ExamRecord | None) -> tuple[dict[str,
     if old:
         before = read_nifti(image_path(folder, "ac"))
         if not (before.same_grid(ac) and np.array_equal(before.array, ac.array)):
-            remedy = f"To replace it, delete {Path(*folder.parts[-3:])} and import again"
+            remedy = (
+                "Of two reconstructions, pick the one that you have with --prefer TEXT; "
+                f"or to replace it, delete {Path(*folder.parts[-3:])} and import again"
+            )
             raise BadInput(folder, "this patient and exam were imported before with another AC", remedy)
     if nac := volumes.get("nac"):
         if not nac.same_grid(ac):

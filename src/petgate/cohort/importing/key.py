@@ -13,6 +13,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, Field, ValidationError, model_validator
 from scipy.cluster.hierarchy import DisjointSet
 
+from petgate.cohort.importing.acquisition import Acquisition
 from petgate.cohort.importing.source import Exam, Person
 from petgate.cohort.manifest import cell_text, likely_identity_of
 from petgate.errors import BadInput
@@ -30,6 +31,7 @@ class KnownExam(BaseModel):
     day: float | None
     label: str
     source: str
+    acquisition: Acquisition | None = None
     #: What an import last gave each cell of its row, to tell a user's edit from a stale cell.
     cells: dict[str, str] = {}
 
@@ -121,12 +123,32 @@ class Key(BaseModel):
         named = {known.pseudonym: known for known in self.patients.values()}
         return {name: [named[other] for other in sorted(groups.subset(name) - {name})] for name in named}
 
+    def key_of(self, exam: Exam) -> str:
+        """The exam's own, unless its acquisition is known from another reconstruction."""
+        patient = self.patient(exam.person)
+        if exam.key in patient.exams or exam.acquisition is None:
+            return exam.key
+        # A table's rows say themselves that two studies are two visits.
+        across_studies = exam.line is None and exam.person.name == patient.name
+        for key, known in patient.exams.items():
+            earlier = known.acquisition or Acquisition.from_key(key, known.day)
+            if earlier and earlier.is_same(exam.acquisition, across_studies):
+                return key
+        return exam.key
+
     def exam(self, exam: Exam, source: str) -> KnownExam:
         exams = self.patient(exam.person).exams
         folder = exams[exam.key].folder if exam.key in exams else f"exam{len(exams) + 1}"
         source = source.encode(errors="replace").decode()  # a path need not be valid text
         cells = exams[exam.key].cells if exam.key in exams else {}
-        exams[exam.key] = KnownExam(folder=folder, day=exam.day, label=exam.label, source=source, cells=cells)
+        exams[exam.key] = KnownExam(
+            folder=folder,
+            day=exam.day,
+            label=exam.label,
+            source=source,
+            acquisition=exam.acquisition,
+            cells=cells,
+        )
         return exams[exam.key]
 
     def seal(self, text: str) -> str:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Literal
 
 from petgate import hashing
+from petgate.cohort.importing.acquisition import Acquisition
 from petgate.cohort.importing.source import (
     MASK_MODALITIES,
     Exam,
@@ -16,15 +17,15 @@ from petgate.cohort.importing.source import (
     Person,
     SourceImage,
     acquisition_day,
-    acquisition_key,
     ct_image,
+    describe_reference,
     dicom_masks,
     is_nifti,
     nifti_masks,
     pet_image,
     referenced_frames,
 )
-from petgate.cohort.manifest import Scan, in_time_order, read_cohort, visits_by_patient
+from petgate.cohort.manifest import OLDEST_AGE, Scan, in_time_order, read_cohort, visits_by_patient
 from petgate.cohort.simulated import is_simulated
 from petgate.errors import BadInput
 from petgate.imaging.dicom.folder import choose_ct, choose_pet, series_in
@@ -63,6 +64,7 @@ def _exam(scan: Scan, table: Path, names: NameMap) -> Exam:
         split=scan.split,
     )
     facts = ExamFacts(**{name: getattr(scan, name) for name in ExamFacts.model_fields})
+    facts = facts.model_copy(update={"age": scan.age and min(scan.age, OLDEST_AGE)})
     images: dict[str, SourceImage] = {}
     series: list[Series] = []
     masks: dict[Path, MaskFile] = {}
@@ -82,7 +84,8 @@ def _exam(scan: Scan, table: Path, names: NameMap) -> Exam:
                 facts = found.filled_from(facts)
                 if column == "ac":
                     day = acquisition_day(series[-1]) if exam.day is None else exam.day
-                    exam = replace(exam, key=acquisition_key(series[-1]), day=day)
+                    acquisition = Acquisition.of(series[-1])
+                    exam = replace(exam, key=acquisition.key, acquisition=acquisition, day=day)
         if len({one.frame_uid for one in series}) > 1:
             raise BadInput(table, "the row's series are in different frames of reference", "Name one exam's")
         for column in _MASK_COLUMNS:
@@ -138,6 +141,10 @@ def _masks(
     found = [series for series in series_in(path) if series.modality in MASK_MODALITIES]
     if not found:
         raise BadInput(path, "it holds no NIfTI, RTSTRUCT or SEG", "Name a mask or a folder of masks")
-    if images and any(referenced_frames(series) != {images[0].frame_uid} for series in found):
-        raise BadInput(path, "it was drawn in another frame of reference", "Name this exam's mask")
+    for series in found:
+        if images and referenced_frames(series) != {images[0].frame_uid}:
+            cause = f"it was drawn on {describe_reference(series)} in another frame of reference"
+            raise BadInput(
+                path, cause, "Name this exam's mask, or register it to this PET and export it again"
+            )
     return [mask for series in found for mask in dicom_masks(series, images)]

@@ -10,9 +10,10 @@ from numpy.typing import NDArray
 
 from petgate.cohort.importing.source import MaskFile
 from petgate.errors import BadInput
-from petgate.imaging.body import body_from_pet, outline
+from petgate.imaging.body import outline
 from petgate.imaging.labels import Organ
 from petgate.imaging.masks import label_maps
+from petgate.imaging.masks.anatomy import require_anatomy
 from petgate.imaging.masks.rtstruct import read_rtstruct
 from petgate.imaging.masks.structure import MaskCanvas, NameMap, Structure, parts_of
 from petgate.imaging.volume import Volume
@@ -20,8 +21,6 @@ from petgate.imaging.volume import Volume
 _NAMES_SHOWN = 12
 #: Parts of one named lesion that are closer than this are one lesion with a ragged edge.
 _ONE_LESION_MM = 10.0
-#: A body mask is far more than this share of what the PET shows; a single organ is far less.
-_SMALLEST_BODY = 0.25
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +38,8 @@ class _Tally:
     unnamed: int = 0
     outside: int = 0
     lesions_named: list[str] = field(default_factory=list)
+    interpolated: list[str] = field(default_factory=list)
+    coded_otherwise: list[str] = field(default_factory=list)
 
 
 def draw_masks(
@@ -62,7 +63,7 @@ def draw_masks(
                 regions.add_lesion(patch, number)
             maps["regions"] = regions.lesions
         else:
-            for structure, role in _structures(mask, ac, names):
+            for structure, role in _structures(mask, ac, ct, names):
                 _draw_structure(structure, role, mask, canvas, tally)
     if tally.outside and not tally.used:
         raise BadInput("masks", "they lie wholly outside the PET", "Check that they are this exam's")
@@ -78,18 +79,20 @@ def draw_masks(
     return Drawing(maps, () if tally.lesions_named else lesion_values, tuple(notes))
 
 
-def _structures(mask: MaskFile, ac: Volume, names: NameMap) -> Sequence[tuple[Structure, str | None]]:
+def _structures(
+    mask: MaskFile, ac: Volume, ct: Volume | None, names: NameMap
+) -> Sequence[tuple[Structure, str | None]]:
     if mask.kind == "organs":
-        return label_maps.organ_map(mask.path, names)
+        return label_maps.organ_map(mask.path, names, ac)
     if mask.kind == "SEG":
         from petgate.imaging.masks.seg import read_seg  # highdicom is slow to import
 
-        found = read_seg(mask.path)
+        found = read_seg(mask.path, mask.drawn_on, ac, ct)
     elif mask.kind == "RTSTRUCT":
-        found = read_rtstruct(mask.path, ac, mask.drawn_every_mm)
+        found = read_rtstruct(mask.path, ac, mask.drawn_on, ct)
     else:
         found = [label_maps.named_file(mask.path)]
-    return [(structure, names.role_of(structure.name)) for structure in found]
+    return [(structure, names.role_of(structure.name) or structure.coded_role) for structure in found]
 
 
 def _draw_lesion_map(mask: MaskFile, canvas: MaskCanvas, tally: _Tally) -> tuple[int, ...]:
@@ -110,6 +113,10 @@ def _draw_structure(
         tally.unknown += [name] if name else []
         tally.unnamed += not name
     elif role != "ignore" and (patch := structure.draw()):
+        if name and patch.interpolated:
+            tally.interpolated.append(name)
+        if name and structure.coded_role not in (None, role):
+            tally.coded_otherwise.append(name)
         if role == "lesion":
             tally.lesions_named.append(name or "a NIfTI file")
             for part in parts_of(patch, _ONE_LESION_MM):
@@ -130,9 +137,8 @@ def _with_body(canvas: MaskCanvas, ct: Volume | None, has_lung: bool) -> NDArray
     if not canvas.has_body:
         around = outline(canvas.grid, ct)
         return np.where(organs, organs, np.minimum(around, 1) if has_lung else around)
-    if np.count_nonzero(organs) < _SMALLEST_BODY * np.count_nonzero(body_from_pet(canvas.grid)):
-        cause = "what they give as the body (label 1) is far smaller than the patient"
-        raise BadInput("masks", cause, "Say what their numbers mean under organ_labels in a --names file")
+    # Named organs need no proof of what they are, but what is called the body may be a part of it.
+    require_anatomy(np.minimum(organs, 1), canvas.grid, "masks")
     return organs
 
 
@@ -142,6 +148,10 @@ def _notes(tally: _Tally, canvas: MaskCanvas) -> list[str]:
         notes.append(f"Taken as lesions: {_listed(tally.lesions_named)}.")
     if organs := sorted(set(+tally.used) - {"lesion"}):
         notes.append(f"Organs: {', '.join(organs)}.")
+    if tally.interpolated:
+        notes.append(f"Filled in between contours that skip slices: {_listed(tally.interpolated)}.")
+    if tally.coded_otherwise:
+        notes.append(f"Taken by name, though coded as something else: {_listed(tally.coded_otherwise)}.")
     if tally.unknown:
         notes.append(f"Not used, as their names are unknown: {_listed(tally.unknown)}. See --names.")
     if tally.unnamed:

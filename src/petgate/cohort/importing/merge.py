@@ -79,6 +79,7 @@ def enrol(
             f"Its patient may be the same person as {others}, by ID or by name and birth date, "
             "so they share a split.": bool(others),
         }
+        exam = replace(exam, key=key.key_of(exam))
         key.exam(exam, where(exam.origin))
         enrolled.append(
             replace(exam, fault=fault or exam.fault, notes=(*exam.notes, *filter(notes.get, notes)))

@@ -1,7 +1,7 @@
 """Which of an acquisition's series are its AC, its NAC and its CT."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from itertools import product
 
@@ -16,6 +16,7 @@ from petgate.imaging.dicom.provenance import is_corrected
 from petgate.imaging.dicom.series import Series
 from petgate.imaging.dicom.stack import Stack
 from petgate.imaging.dicom.suv import Supplied
+from petgate.imaging.masks.structure import plain_name
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -35,6 +36,8 @@ class Pairing:
     unused: dict[Series, str] = field(default_factory=dict)  # with the reason
     refused: list[Series] = field(default_factory=list)  # static series that should have been readable
     fault: str | None = None
+    #: The frames of reference whose coordinates are those of the chosen PET.
+    frames: set[str] = field(default_factory=set)
 
     @property
     def missed(self) -> list[Series]:
@@ -48,10 +51,20 @@ class Pairing:
 
 
 def pair(
-    pets: Sequence[Series], cts: Sequence[Series], prefer: Sequence[str], suspect: set[Series]
+    pets: Sequence[Series],
+    cts_in: Callable[[set[str]], Sequence[Series]],
+    prefer: Sequence[str],
+    suspect: set[Series],
 ) -> Pairing:
-    """`suspect` series may have lost a slice to a damaged file."""
-    pairing = Pairing()
+    """Choose among the reconstructions of one acquisition, and the CT that goes with them.
+
+    Args:
+        pets: The reconstructions.
+        cts_in: The exam's CTs in some frames of reference.
+        prefer: The texts of --prefer.
+        suspect: Series that may have lost a slice to a damaged file.
+    """
+    pairing = Pairing(frames={pet.frame_uid for pet in pets})
     acs = _readable([pet for pet in pets if is_corrected(pet)], suspect, pairing)
     if pairing.unused and not acs:
         pairing.fault = f"its AC is refused: {next(iter(pairing.unused.values()))}"
@@ -62,17 +75,26 @@ def pair(
             pairing.unused[pet] = (
                 "its tags do not agree on whether it is corrected. Name it in a CSV instead."
             )
-    paired = [ac for ac in _preferred(acs, prefer) if any(_same_grid(ac, nac) for nac in nacs)]
-    _choose("ac", _originals(paired or _preferred(acs, prefer)), acs, pairing)
+    wanted = _preferred(acs, prefer)
+    paired = [ac for ac in wanted if any(_same_grid(ac, nac) for nac in nacs)]
+    _choose("ac", _originals(paired or wanted), acs, pairing)
     ac = pairing.chosen.get("ac")
-    if ac and refused_acs and not _is_preferred(ac.series, prefer):
-        # The one that happens to be readable need not be the one that the site reports from.
+    # The one that happens to be readable need not be the one that the site reports from.
+    if (
+        acs
+        and refused_acs
+        and set(refused_acs) & set(_matching([*refused_acs, *(one.series for one in acs)], prefer))
+    ):
         pairing.fault = "one of its AC series is refused. Mend it, or pick the other with --prefer TEXT."
     fitting = [nac for nac in nacs if ac is None or _same_grid(ac, nac)]
     pairing.unused |= {nac.series: "it is not on the AC's grid." for nac in nacs if nac not in fitting}
-    _choose("nac", _originals(_preferred(fitting, prefer)), fitting, pairing)
+    best = _originals(_preferred(fitting, prefer))
+    in_frame = [nac for nac in best if ac and nac.series.frame_uid == ac.series.frame_uid]
+    _choose("nac", in_frame or best, fitting, pairing)
     if pet_choice := ac or pairing.chosen.get("nac"):
-        _choose_ct(pet_choice, _readable(cts, suspect, pairing), prefer, pairing)
+        # A reconstruction may get a new frame of reference; on the same grid, it is so only in name.
+        pairing.frames = {one.series.frame_uid for one in (*acs, *nacs) if _same_grid(one, pet_choice)}
+        _choose_ct(pet_choice, _readable(cts_in(pairing.frames), suspect, pairing), prefer, pairing)
     return pairing
 
 
@@ -100,12 +122,23 @@ def _same_grid(one: ReadableSeries, other: ReadableSeries) -> bool:
     return grid_of(one.stack).same_grid(grid_of(other.stack))
 
 
-def _is_preferred(series: Series, prefer: Sequence[str]) -> bool:
-    return any(text.casefold() in series.description.casefold() for text in prefer)
+def _matching(found: Sequence[Series], prefer: Sequence[str]) -> Sequence[Series]:
+    """Each text in turn narrows the choice, if it fits any: first as a whole name, then as a part of one."""
+    texts = [plain_name(text) for text in prefer]
+    descriptions = {
+        series: {plain_name(series.description), plain_name(tags.text(series.header, "SeriesDescription"))}
+        for series in found
+    }
+    for text in texts:
+        found = [one for one in found if text in (*descriptions[one], f"series {one.number}")] or found
+    for text in texts:
+        found = [one for one in found if any(text in name for name in descriptions[one])] or found
+    return found
 
 
 def _preferred(candidates: list[ReadableSeries], prefer: Sequence[str]) -> list[ReadableSeries]:
-    return [one for one in candidates if _is_preferred(one.series, prefer)] or candidates
+    matching = _matching([one.series for one in candidates], prefer)
+    return [one for one in candidates if one.series in matching]
 
 
 def _originals(candidates: list[ReadableSeries]) -> list[ReadableSeries]:
@@ -118,8 +151,14 @@ def _choose(column: str, best: list[ReadableSeries], others: list[ReadableSeries
     if len(best) == 1:
         pairing.chosen[column] = best[0]
     elif best:
-        names = ", ".join(f"'{one.series.description}'" for one in best)
-        pairing.fault = f"it has {len(best)} {column.upper()} series ({names}). Pick with --prefer TEXT."
+        alike = len({plain_name(one.series.description) for one in best}) < len(best)
+        names = ", ".join(
+            f"'{one.series.description}'" + f" as 'series {one.series.number}'" * alike for one in best
+        )
+        remedy = "Pick with --prefer TEXT"
+        if alike and len({one.series.number for one in best}) < len(best):
+            remedy = "Where --prefer TEXT cannot tell them apart, name the folder of one in a CSV"
+        pairing.fault = pairing.fault or f"it has {len(best)} {column.upper()} series ({names}). {remedy}."
     for one in others:
         if one is not pairing.chosen.get(column):
             pairing.unused[one.series] = f"the exam has another {column.upper()}."

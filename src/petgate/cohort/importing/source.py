@@ -2,19 +2,21 @@
 
 import hashlib
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
-import numpy as np
+from pydicom import Dataset, uid
 
+from petgate.cohort.importing.acquisition import Acquisition
 from petgate.cohort.manifest import identity_of, voxel_text
 from petgate.errors import BadInput
 from petgate.imaging.dicom import tags
-from petgate.imaging.dicom.decay import first_acquired_s, rough_uptake_min
+from petgate.imaging.dicom.decay import rough_uptake_min
 from petgate.imaging.dicom.file import parsing
-from petgate.imaging.dicom.folder import ct_volume, pet_volume, plan_ct, plan_pet
+from petgate.imaging.dicom.folder import ct_volume, grid_of, pet_volume, plan_ct, plan_pet
 from petgate.imaging.dicom.provenance import provenance_of
 from petgate.imaging.dicom.series import Series
 from petgate.imaging.dicom.stack import Stack, stack_slices
@@ -26,6 +28,8 @@ from petgate.imaging.volume import Volume
 from petgate.settings import Record
 
 MASK_MODALITIES = ("RTSTRUCT", "SEG")
+#: By a word in the name of a SOP class.
+_IMAGE_KINDS = {"CT": "CT", "MR": "MR", "PET": "PET", "Positron": "PET"}
 
 
 @dataclass(frozen=True, repr=False)
@@ -45,7 +49,7 @@ class ExamFacts(Record):
     sex: str | None = None
     weight_kg: float | None = None
     height_cm: float | None = None
-    age_years: float | None = None
+    age: float | None = None
     tracer: str | None = None
     dose_mbq: float | None = None
     uptake_min: float | None = None
@@ -84,7 +88,7 @@ class MaskFile:
     kind: Literal["RTSTRUCT", "SEG", "named", "organs", "lesions", "regions"]
     #: Takes the patient's name out of a structure's name.
     printable: Callable[[str], str] | None = None
-    drawn_every_mm: float | None = None
+    drawn_on: Volume | None = None  # the grid of the series that it refers to, if that is here
 
 
 @dataclass(frozen=True, repr=False)
@@ -92,6 +96,7 @@ class Exam:
     person: Person
     key: str  # the same whenever this exam is met again
     origin: Path
+    acquisition: Acquisition | None = None  # if its AC is DICOM
     day: float | None = None  # from any zero that all the patient's exams share
     label: str = ""  # the source's own name for the visit
     line: int | None = None  # in a table
@@ -118,11 +123,6 @@ class Inventory:
     skipped: tuple[Skipped, ...] = ()
 
 
-def acquisition_key(pet: Series) -> str:
-    """The same whether the exam is found in a tree or named in a table."""
-    return f"{tags.code(pet.header, 'StudyInstanceUID')} {pet.frame_uid} {first_acquired_s(pet) or 0:.0f}"
-
-
 def acquisition_day(series: Series) -> float | None:
     dates = (
         tags.to_date(tags.code(series.header, f"{name}Date")) for name in ("Acquisition", "Series", "Study")
@@ -140,7 +140,7 @@ def pet_image(series: Series, supplied: Supplied) -> tuple[SourceImage, Stack, E
     sex = sex_of(series, supplied)
     facts = ExamFacts(
         sex=sex if sex != "O" else None,
-        age_years=age_years(series),
+        age=age_years(series),
         tracer=provenance_of(series).tracer,
         uptake_min=scaling.decay.uptake_min if scaling.decay else rough_uptake_min(series),
         **{name: quantity.value if quantity else None for name, quantity in found.items()},
@@ -179,16 +179,14 @@ def nifti_masks(files: Sequence[Path], names: NameMap) -> list[MaskFile]:
 
 
 def dicom_masks(series: Series, images: Sequence[Series]) -> list[MaskFile]:
-    every_mm = None
+    drawn_on = None
     for image in images:
         if image.uid in referenced_series(series) and image.modality in ("PT", "CT", "MR"):
-            try:
-                every_mm = float(np.linalg.norm(stack_slices(image).affine[:3, 2]))
-            except BadInput:
-                continue
+            with suppress(BadInput):
+                drawn_on = grid_of(stack_slices(image))
     files = {piece.instance_uid: piece.path for piece in series.slices}  # a copy counts once
     return [
-        MaskFile(path, "SEG" if series.modality == "SEG" else "RTSTRUCT", series.redact, every_mm)
+        MaskFile(path, "SEG" if series.modality == "SEG" else "RTSTRUCT", series.redact, drawn_on)
         for path in files.values()
     ]
 
@@ -201,8 +199,42 @@ def referenced_frames(series: Series) -> set[str]:
 
 def referenced_series(series: Series) -> set[str]:
     with parsing(series.source):
-        items = list(series.header.get("ReferencedSeriesSequence") or [])
-        for frame in series.header.get("ReferencedFrameOfReferenceSequence") or []:
-            for study in frame.get("RTReferencedStudySequence") or []:
-                items += study.get("RTReferencedSeriesSequence") or []
-        return {tags.code(item, "SeriesInstanceUID") for item in items}
+        return {tags.code(item, "SeriesInstanceUID") for item in _series_references(series)} - {""}
+
+
+def referenced_studies(series: Series) -> set[str]:
+    """A mask's own study, and those of the images that it was drawn on."""
+    with parsing(series.source):
+        others = series.header.get("StudiesContainingOtherReferencedInstancesSequence") or []
+        return {
+            *(tags.code(study, "StudyInstanceUID") for study in (series.header, *others)),
+            *(tags.code(study, "ReferencedSOPInstanceUID") for study in _rt_studies(series)),
+        }
+
+
+def describe_reference(series: Series) -> str:
+    """What a mask was drawn on, such as "a CT series of 135 images". Its UID could identify the patient."""
+    with parsing(series.source):
+        images = [
+            image
+            for item in _series_references(series)
+            for image in item.get("ReferencedInstanceSequence") or item.get("ContourImageSequence") or []
+        ]
+        words = uid.UID(tags.code(images[0], "ReferencedSOPClassUID")).name.split() if images else []
+    kind = next((_IMAGE_KINDS[word] for word in words if word in _IMAGE_KINDS), "image")
+    count = f" of {len(images)} or more images" if len(images) > 1 else ""
+    return f"{'a' if kind in ('CT', 'PET') else 'an'} {kind} series{count}"
+
+
+def _rt_studies(series: Series) -> list[Dataset]:
+    frames = series.header.get("ReferencedFrameOfReferenceSequence") or []
+    return [study for frame in frames for study in frame.get("RTReferencedStudySequence") or []]
+
+
+def _series_references(series: Series) -> list[Dataset]:
+    others = series.header.get("StudiesContainingOtherReferencedInstancesSequence") or []
+    return [
+        item
+        for holder in (series.header, *others, *_rt_studies(series))
+        for item in holder.get("ReferencedSeriesSequence") or holder.get("RTReferencedSeriesSequence") or []
+    ]

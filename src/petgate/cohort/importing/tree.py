@@ -4,9 +4,14 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
+from itertools import combinations
 from os.path import commonpath
 from pathlib import Path
 
+from scipy.cluster.hierarchy import DisjointSet
+
+from petgate.cohort.importing.acquisition import Acquisition
 from petgate.cohort.importing.pairing import Pairing, pair
 from petgate.cohort.importing.source import (
     MASK_MODALITIES,
@@ -17,33 +22,34 @@ from petgate.cohort.importing.source import (
     Person,
     Skipped,
     acquisition_day,
-    acquisition_key,
+    describe_reference,
     dicom_masks,
     is_nifti,
     nifti_masks,
     referenced_frames,
     referenced_series,
+    referenced_studies,
 )
 from petgate.errors import BadInput
 from petgate.imaging.dicom import tags
-from petgate.imaging.dicom.decay import first_acquired_s
 from petgate.imaging.dicom.folder import kind_of
 from petgate.imaging.dicom.provenance import is_from_petgate
 from petgate.imaging.dicom.series import Contents, Series, find_series
 from petgate.imaging.masks.label_maps import stem_of
 from petgate.imaging.masks.structure import NameMap
 
-#: Reconstructions of one acquisition begin together; a delayed or second scan begins minutes later.
-_ONE_ACQUISITION_S = 120
 _MASK_FOLDER = re.compile("mask|seg|label|contour|organ|lesion", re.IGNORECASE)
 
 
 @dataclass(eq=False, repr=False)
-class _Acquisition:
+class _Reconstructions:
+    """Those of one acquisition."""
+
     person: Person
     pets: list[Series]
     pairing: Pairing = field(default_factory=Pairing)
     masks: list[MaskFile] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
 
     @property
     def used(self) -> list[Series]:
@@ -113,36 +119,37 @@ def _study(series: Series) -> str:
     return tags.code(series.header, "StudyInstanceUID")
 
 
-def _together(one: Series, other: Series) -> bool:
-    if (_study(one), one.frame_uid) != (_study(other), other.frame_uid):
-        return False
-    first_s, second_s = first_acquired_s(one), first_acquired_s(other)
-    apart_s = 0 if first_s is None or second_s is None else abs(first_s - second_s)
-    return min(apart_s, 86_400 - apart_s) <= _ONE_ACQUISITION_S
+def _by_acquisition(pets: Sequence[Series]) -> list[_Reconstructions]:
+    acquired = {pet: Acquisition.of(pet) for pet in pets}
+    groups = DisjointSet(pets)
+    for one, other in combinations(pets, 2):
+        if acquired[one].is_same(acquired[other], across_studies=_person(one) == _person(other)):
+            groups.merge(one, other)
+    own = {groups[pet]: [other for other in pets if groups.connected(pet, other)] for pet in pets}
+    return [_Reconstructions(_person(group[0]), group) for group in own.values()]
 
 
-def _registered(ct: Series, pet: Series) -> bool:
+def _registered(cts: Sequence[Series], pets: Sequence[Series], frames: set[str]) -> list[Series]:
     """Some anonymisers give all of a patient's exams one frame of reference, so the study must fit too."""
-    dates = {tags.code(series.header, "StudyDate") for series in (ct, pet)}
-    same_day = len(dates) == 1 and "" not in dates and bool(pet.frame_uid)
-    return ct.frame_uid == pet.frame_uid and (_study(ct) == _study(pet) or same_day)
+    in_frame = [ct for ct in cts if ct.frame_uid in frames]
+    own = [ct for ct in in_frame if _study(ct) in map(_study, pets)]
+    return own or [ct for ct in in_frame if ct.frame_uid and _same_day(ct, pets)]
+
+
+def _same_day(series: Series, pets: Sequence[Series]) -> bool:
+    return tags.code(series.header, "StudyDate") in {tags.code(pet.header, "StudyDate") for pet in pets} - {
+        ""
+    }
 
 
 def _patients_acquisitions(
     found: list[Series], prefer: Sequence[str], suspect: set[Series], unused: dict[Series, str]
-) -> list[_Acquisition]:
-    acquisitions: list[_Acquisition] = []
-    for pet in (series for series in found if series.modality == "PT"):
-        if same := next((one for one in acquisitions if _together(one.pets[0], pet)), None):
-            same.pets.append(pet)
-        else:
-            acquisitions.append(_Acquisition(_person(pet), [pet]))
+) -> list[_Reconstructions]:
+    acquisitions = _by_acquisition([series for series in found if series.modality == "PT"])
     cts = [series for series in found if series.modality == "CT"]
     unused |= dict.fromkeys(cts, "no usable PET shares its frame of reference.")
     for one in acquisitions:
-        registered = [ct for ct in cts if _registered(ct, one.pets[0])]
-        own = [ct for ct in registered if _study(ct) == _study(one.pets[0])]
-        one.pairing = pair(one.pets, own or registered, prefer, suspect)
+        one.pairing = pair(one.pets, partial(_registered, cts, one.pets), prefer, suspect)
         unused |= one.pairing.unused
     for one in acquisitions:
         for candidate in one.pairing.chosen.values():
@@ -153,31 +160,57 @@ def _patients_acquisitions(
     return acquisitions
 
 
-def _attach_dicom(mask: Series, acquisitions: list[_Acquisition], found: list[Series]) -> str | None:
+def _attach_dicom(mask: Series, acquisitions: list[_Reconstructions], found: list[Series]) -> str | None:
+    """Give a mask to its exam, or say why not."""
     try:
-        frames, drawn_on = referenced_frames(mask), referenced_series(mask)
+        frames, drawn_on, studies = referenced_frames(mask), referenced_series(mask), referenced_studies(mask)
+        source = describe_reference(mask)
     except BadInput as error:
         return f"{error.cause}. {error.remedy}."
-    fitting = [one for one in acquisitions if frames == {one.pets[0].frame_uid}]
+    here = [series for series in found if series.uid in drawn_on]
+    fitting = [one for one in acquisitions if frames <= one.pairing.frames]
     if not fitting:
-        return "no PET here shares its frame of reference. Import it together with its PET."
+        if any(pet.frame_uid in frames for one in acquisitions for pet in one.pets):
+            return (
+                "it was drawn on a reconstruction in another frame of reference. Pick that one with --prefer."
+            )
+        missing = "" if here else " that is not here"
+        return (
+            f"it was drawn on {source}{missing}, and no PET here shares its frame of reference. "
+            "Export it together with that series and the PET of the same exam, "
+            "or register it to a PET and export it again."
+        )
     by_series = [one for one in fitting if drawn_on & {series.uid for series in (*one.pets, *one.used)}]
-    fitting = by_series or [one for one in fitting if _study(one.pets[0]) == _study(mask)] or fitting
+    studies |= set(map(_study, here))
+    by_study = [one for one in fitting if studies & set(map(_study, one.pets))]
+    if drawn_on and not (by_series or by_study):  # a shared frame alone may be an anonymiser's work
+        fitting = [one for one in fitting if any(_same_day(series, one.pets) for series in here or [mask])]
+    fitting = by_series or by_study or fitting
+    if not fitting:
+        return (
+            f"it was drawn on {source} of another study, whose PET is not here. Export that study with it, "
+            "or name the mask beside its PET in a CSV."
+        )
     if len(fitting) > 1:
-        return "it fits several exams. Name it in a CSV instead."
+        return "it fits several exams. Export the series that it was drawn on, or name it in a CSV instead."
     fitting[0].masks += dicom_masks(mask, found)
+    if drawn_on and not here:
+        fitting[0].notes.append(
+            f"Its {mask.modality} was drawn on {source} that is not here, and is placed by its coordinates. "
+            "Export that series too, for the thickness of its slices."
+        )
     return None
 
 
 def _attach_nifti(
-    files: list[Path], acquisitions: list[_Acquisition], root: Path, names: NameMap
+    files: list[Path], acquisitions: list[_Reconstructions], root: Path, names: NameMap
 ) -> list[Skipped]:
     """A NIfTI names no patient, so it goes to the exam nearest it in the tree, if there is only one."""
-    below: dict[Path, list[_Acquisition]] = defaultdict(list)
+    below: dict[Path, list[_Reconstructions]] = defaultdict(list)
     for one in acquisitions:
         for folder in (one.folder, *one.folder.parents):
             below[folder].append(one)
-    owned: dict[_Acquisition | None, list[Path]] = defaultdict(list)
+    owned: dict[_Reconstructions | None, list[Path]] = defaultdict(list)
     for file in files:
         nearest = next((folder for folder in file.parents if folder in below), root)
         # Any other folder on the way may be that of a patient whose scans are not here.
@@ -208,21 +241,23 @@ def _other_files(contents: Contents) -> list[Skipped]:
     return [one for one in skipped if one.paths]
 
 
-def _exam(acquisition: _Acquisition) -> Exam:
+def _exam(acquisition: _Reconstructions) -> Exam:
     chosen, pet = acquisition.pairing.chosen, acquisition.used[0]
-    first = chosen.get("ac") or chosen.get("nac")
+    first, acquired = chosen.get("ac") or chosen.get("nac"), Acquisition.of(pet)
+    short = [
+        f"Its {column.upper()} lacks {missing} of the slices that its header counts, at an end."
+        for column, candidate in chosen.items()
+        if (missing := candidate.stack.slices_missing_at_ends)
+    ]
     return Exam(
         acquisition.person,
-        key=acquisition_key(pet),
+        key=acquired.key,
+        acquisition=acquired,
         origin=acquisition.folder,
         day=acquisition_day(pet),
         images={column: candidate.image for column, candidate in chosen.items()},
         masks=tuple(acquisition.masks),
         facts=first.facts if first else ExamFacts(),
-        notes=tuple(
-            f"Its {column.upper()} lacks {missing} of the slices that its header counts, at an end."
-            for column, candidate in chosen.items()
-            if (missing := candidate.stack.slices_missing_at_ends)
-        ),
+        notes=(*short, *acquisition.notes),
         fault=acquisition.pairing.fault,
     )

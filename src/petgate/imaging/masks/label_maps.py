@@ -8,15 +8,18 @@ import nibabel as nib
 
 from petgate.errors import BadInput
 from petgate.imaging.labels import Organ
+from petgate.imaging.masks.anatomy import require_anatomy
 from petgate.imaging.masks.structure import (
     ORGAN_OF_ROLE,
     CroppedMask,
+    MaskCanvas,
     NameMap,
     Structure,
     patch_of,
     patches_of,
 )
 from petgate.imaging.read import read_labels
+from petgate.imaging.volume import Volume
 
 _ROLE_OF_NUMBER = {int(organ): role for role, organ in ORGAN_OF_ROLE.items()}
 
@@ -35,8 +38,11 @@ def numbered(path: Path) -> dict[int, CroppedMask]:
     return patches_of(labels.array, labels.affine)
 
 
-def organ_map(path: Path, names: NameMap) -> list[tuple[Structure, str | None]]:
-    """Each label with its role: by the table in the file, else by the site's numbers, else by petgate's."""
+def organ_map(path: Path, names: NameMap, ac: Volume) -> list[tuple[Structure, str | None]]:
+    """Each label with its role: by the table in the file, else by the site's numbers, else by petgate's.
+
+    Numbers are believed only if the anatomy, on the corrected PET `ac`, fits them.
+    """
     patches = numbered(path)
     table = _label_table(path)
     if table:
@@ -48,6 +54,12 @@ def organ_map(path: Path, names: NameMap) -> list[tuple[Structure, str | None]]:
     else:
         cause = f"it holds labels up to {max(patches)}, and petgate's organs are 1 to {max(Organ)}"
         raise BadInput(path, cause, "Say what its numbers mean under organ_labels in a --names file")
+    if not table:
+        canvas = MaskCanvas(ac)
+        for number, patch in patches.items():
+            if (role := roles.get(number)) and role in ORGAN_OF_ROLE:
+                canvas.add_organ(role, patch)
+        require_anatomy(canvas.organs, ac, path, declared=bool(names.organ_labels))
     return [
         (Structure(table.get(number, f"label {number}"), partial(patches.get, number)), roles.get(number))
         for number in patches

@@ -57,19 +57,19 @@ class NameMap(Record):
     def _in_any_spelling(cls, given: Any) -> Any:
         if not isinstance(given, dict):
             return given
-        return {str(name): _plain(str(role)).replace(" ", "_") for name, role in given.items()}
+        return {str(name): plain_name(str(role)).replace(" ", "_") for name, role in given.items()}
 
     @field_validator("structures")
     @classmethod
     def _one_role_a_name(cls, given: dict[str, Role]) -> dict[str, Role]:
         roles: dict[str, Role] = {}
         for name, role in given.items():
-            if roles.setdefault(_plain(name), role) != role:
+            if roles.setdefault(plain_name(name), role) != role:
                 raise ValueError(f"'{name}' is given twice, in two spellings, with different meanings")
         return roles
 
     def role_of(self, name: str) -> Role | None:
-        plain = _plain(name)
+        plain = plain_name(name)
         built_in = (role for role, pattern in _BUILT_IN.items() if re.fullmatch(pattern, plain))
         return self.structures.get(plain) or next(built_in, None)
 
@@ -78,7 +78,7 @@ def read_name_map(path: Path | None) -> NameMap:
     return NameMap() if path is None else read_settings(path, NameMap)
 
 
-def _plain(name: str) -> str:
+def plain_name(name: str) -> str:
     """Case, spaces and underscores do not count. A hyphen does: "Lung-GTV" is a subtraction."""
     return re.sub(r"[\s_]+", " ", unicodedata.normalize("NFKC", name).casefold()).strip()
 
@@ -89,6 +89,7 @@ class CroppedMask:
 
     array: NDArray[np.bool_]
     affine: NDArray[np.float64]
+    interpolated: bool = False  # between contours that skip slices
 
     @classmethod
     def cut(cls, array: NDArray[np.bool_], affine: NDArray[np.float64], box: Box) -> "CroppedMask":
@@ -100,6 +101,7 @@ class Structure:
     name: str
     #: Called only for the structures that are used. None if it is empty.
     draw: Callable[[], CroppedMask | None]
+    coded_role: str | None = None  # by the standard's code, which counts where the name is unknown
 
 
 def patches_of(labels: NDArray[Any], affine: NDArray[np.float64]) -> dict[int, CroppedMask]:
