@@ -48,7 +48,8 @@ def test_any_two_visits_are_comparable_by_percist(seed):
     patient = draw_patient(seed)
     for earlier, later in combinations([draw_visit(seed, patient, v) for v in range(1, 6)], 2):
         assert earlier.day < later.day
-        assert min(earlier.uptake_min, later.uptake_min) >= 50
+        assert 50 <= earlier.uptake_min <= 70
+        assert later.uptake_min >= 50
         assert later.uptake_min == pytest.approx(earlier.uptake_min, abs=15)
         assert later.dose_mbq == pytest.approx(earlier.dose_mbq, rel=0.2)
         assert later.liver_suv == pytest.approx(earlier.liver_suv, abs=0.3)  # SUL is lower still

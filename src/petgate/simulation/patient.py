@@ -65,6 +65,7 @@ _LEAST_NARROWED = 0.8
 #: Uptake figures in the anatomy are those of a patient whose liver has this SUVbw.
 REFERENCE_LIVER_SUV = 2.2
 _F18_HALF_LIFE_MIN = 109.77
+_LATEST_USUAL_UPTAKE_MIN = 63.0
 
 _MEAN_HEIGHT_CM = {"M": 176.0, "F": 163.0}
 _FRAME = {"M": 1.03, "F": 0.94}
@@ -232,10 +233,12 @@ def draw_visit(patient_seed: tuple[int, ...], patient: Patient, visit: int) -> V
     rng = generator(patient_seed, Stream.VISIT, visit).spawn(1)[0]
     dose_mbq = round(patient.usual_dose_mbq * rng.uniform(0.93, 1.07), 1)
     uptake_min = round(patient.usual_uptake_min + rng.uniform(-6, 6), 1)
+    # Who would wait longer than PERCIST allows is scanned sooner, at the dose that gives the same counts.
+    sooner_min = max(patient.usual_uptake_min - _LATEST_USUAL_UPTAKE_MIN, 0)
     return Visit(
         day=int(sum(gaps)),
-        dose_mbq=dose_mbq,
-        uptake_min=uptake_min,
+        dose_mbq=round(dose_mbq * 0.5 ** (sooner_min / _F18_HALF_LIFE_MIN), 1),
+        uptake_min=round(uptake_min - sooner_min, 1),
         liver_suv=patient.liver_suv * rng.uniform(0.95, 1.05),
         kbq_ml_per_suv=dose_mbq * 0.5 ** (uptake_min / _F18_HALF_LIFE_MIN) / patient.weight_kg,
     )
