@@ -1,13 +1,14 @@
 """Small block phantoms whose right answers can be worked out on paper."""
 
 from dataclasses import replace
+from itertools import groupby
 from pathlib import Path
 
 import numpy as np
 
 from petgate.cohort.leakage import Overlap
 from petgate.cohort.manifest import Scan, write_cohort
-from petgate.cohort.study import Study
+from petgate.cohort.study import Study, as_visits
 from petgate.evaluation.attenuation.rules import GATE
 from petgate.evaluation.attenuation.scoring import VoiScorer, VoiScores
 from petgate.imaging.nifti import write_nifti
@@ -59,9 +60,12 @@ def holdout(patients=10, visits=1):
 
 def scores_of(studies, predict, overlap=None, limits=DEFAULT.limits):
     """`predict(image, study)` may change the copy of the reference that it is given."""
-    images = ((one, predict(one.ac.array.copy(), one)) for one in studies)
+    patients = [list(visits) for _, visits in groupby(studies, lambda one: one.scan.patient)]
+    followed = [one for visits in patients for one in (as_visits(visits) if visits[1:] else visits)]
+    images = (predict(one.ac.array.copy(), one) for one in studies)
     scored = [
-        VoiScorer(one, limits).score(None if image is None else Prediction(image)) for one, image in images
+        VoiScorer(one, limits).score(None if image is None else Prediction(image))
+        for one, image in zip(followed, images, strict=True)
     ]
     return VoiScores.collect(scored, limits, overlap or Overlap((), ()))
 
@@ -80,8 +84,8 @@ def save_cohort(studies, folder):
         images = {
             "nac": one.nac,
             "ac": one.ac,
-            "organs": Volume(one.organs, AFFINE),
-            "lesions": Volume(one.lesions, AFFINE),
+            "organs": Volume(one.organs, one.ac.affine),
+            "lesions": Volume(one.lesions, one.ac.affine),
         }
         paths = {column: folder / f"{number}-{column}.nii.gz" for column in images}
         for column, image in images.items():
@@ -93,6 +97,6 @@ def save_cohort(studies, folder):
 
 def save_predictions(studies, folder, predict=lambda image, study: image):
     for one in studies:
-        image = Volume(predict(one.ac.array.copy(), one), AFFINE)
+        image = Volume(predict(one.ac.array.copy(), one), one.ac.affine)
         write_nifti(image, folder / f"{one.scan.patient}_{one.scan.visit}.nii.gz")
     return folder

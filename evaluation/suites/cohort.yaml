@@ -121,7 +121,7 @@
   kwargs: {column: not_comparable}
   severity: warning
   cause: "PERCIST would not compare this visit with the first: {not_comparable}"
-  remedy: Check the doses, times and weights; read its change between visits with care
+  remedy: Check the doses, times and weights; as it stands, its response is not assessable
 
 - type: expect_column_values_to_be_between
   kwargs: {column: simulated_among_real, max_value: 0}
@@ -132,5 +132,5 @@
 - type: expect_column_values_to_be_between
   kwargs: {column: order_known, min_value: 1}
   severity: warning
-  cause: nothing says which of this patient's visits came first, so they are taken in the order of the rows
+  cause: nothing says which of this patient's visits came first, so no change or response is given
   remedy: Fill in day

@@ -15,20 +15,18 @@ def reread(studies, folder):
     return list(read_studies(read_cohort(phantoms.save_cohort(studies, folder)).scans))
 
 
-def test_a_binary_mask_is_split_and_not_followed_across_visits(tmp_path):
+def test_a_binary_mask_is_split(tmp_path):
     binary = [
         replace(one, lesions=255 * (one.lesions > 0).astype(np.uint8)) for one in phantoms.holdout(1, 2)
     ]
     first, _ = reread(binary, tmp_path)
     assert np.bincount(first.lesions.ravel())[1:].tolist() == [64, 64]
-    assert not first.lesions_matched
 
 
 def test_numbers_are_kept_when_only_one_lesion_is_left(tmp_path):
     first, later = phantoms.holdout(1, 2)
     _, found = reread([first, replace(later, lesions=later.lesions * (later.lesions == 2))], tmp_path)
     assert np.unique(found.lesions).tolist() == [0, 2]
-    assert found.lesions_matched
 
 
 @pytest.mark.parametrize("first_values", [(1, 1), (255, 255), (1, 2)])
@@ -40,20 +38,6 @@ def test_a_binary_mask_is_split_whatever_the_other_visits_hold(tmp_path, first_v
         [replace(s, lesions=t[s.lesions]) for s, t in zip((first, later), tables, strict=True)], tmp_path
     )
     assert [np.bincount(study.lesions.ravel())[1:].tolist() for study in found] == [[64, 64]] * 2
-    assert not found[1].lesions_matched
-
-
-def test_a_patients_only_lesion_is_followed_under_either_binary_value(tmp_path):
-    visits = zip(phantoms.holdout(1, 2), (255, 1), strict=True)
-    found = reread([replace(s, lesions=np.uint16(value) * (s.lesions == 1)) for s, value in visits], tmp_path)
-    assert [(study.lesions.max(), study.lesions_matched) for study in found] == [(1, True)] * 2
-
-
-def test_a_visit_without_a_mask_is_no_complete_response(tmp_path):
-    first, later = read_cohort(phantoms.save_cohort(phantoms.holdout(1, 2), tmp_path)).scans
-    for scans, count in (((first, later), 1), ((first, replace(later, lesions=None)), 0)):
-        scores = phantoms.scores_of(list(read_studies(scans)), lambda image, study: image)
-        assert len(scores.tables["percist"]) == count
 
 
 def test_a_models_output_is_never_a_reference(tmp_path):

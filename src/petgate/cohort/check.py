@@ -34,7 +34,7 @@ from petgate.outputs import INTERNAL, write_text
 from petgate.quantify.agreement import agreement
 from petgate.quantify.alignment import lesion_misfit, organ_alignment
 from petgate.quantify.outline import appearance
-from petgate.quantify.percist import why_not_comparable
+from petgate.quantify.percist import Conditions, why_not_comparable
 from petgate.settings import Record, read_settings
 from petgate.workers import OnProgress, quietly
 
@@ -91,14 +91,14 @@ def _measure(cohort: Cohort, scans: Sequence[Scan], report: OnProgress) -> pd.Da
         splits = splits_by_id[likely_identity_of(first.patient)]
         rows[first.line] |= {"splits": " and ".join(splits.values()), "split_count": len(splits)}
         rows[first.line]["simulated_among_real"] = any_real and bool(rows[first.line].get("simulated"))
-        rows[first.line]["order_known"] = in_time_order([first, *others]) is not None
-        for later in others:
+        rows[first.line]["order_known"] = order_known = in_time_order([first, *others]) is not None
+        for later in others if order_known else ():
+            before, after = rows[first.line], rows[later.line]
             reasons = why_not_comparable(
-                (rows[first.line].get("liver_sul"), rows[later.line].get("liver_sul")),
-                (first.uptake_min, later.uptake_min),
-                (first.dose_mbq, later.dose_mbq),
+                (before.get("liver_sul"), after.get("liver_sul")),
+                (before.get("conditions", Conditions()), after.get("conditions", Conditions())),
             )
-            rows[later.line]["not_comparable"] = "; ".join(reasons) or None
+            after["not_comparable"] = reasons or None
     remedies = [fault.replace("fault", "remedy") for fault in FAULTS]
     table = pd.DataFrame(list(rows.values()), index=list(rows), columns=[*TEXTS, *remedies, *NUMBERS])
     return table.astype(dict.fromkeys(NUMBERS, float) | dict.fromkeys(TEXTS, object))
@@ -133,10 +133,13 @@ def _measure_scan(scan: Scan) -> tuple[Facts, list[ImageSignature]]:
     lesions = attempt("lesions", read_lesions, scan, ac)
     if lesions is not None and lesions.any():
         facts["lesion_misfit"] = lesion_misfit(ac.array, lesions, ac.spacing_mm)
+    nothing = np.zeros(ac.array.shape, np.uint16)
+    study = Study(
+        scan, ac, nac, nothing if organs is None else organs, nothing if lesions is None else lesions
+    )
+    facts["conditions"] = study.conditions
     if organs is not None:
-        facts |= _organ_facts(
-            Study(scan, ac, nac, organs, np.zeros_like(organs) if lesions is None else lesions)
-        )
+        facts |= _organ_facts(study)
     return facts, signatures
 
 

@@ -1,6 +1,6 @@
 """A row of the cohort, read into memory on the grid of its corrected PET."""
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -13,10 +13,12 @@ from petgate.cohort.manifest import Scan, visits_by_patient
 from petgate.errors import BadInput
 from petgate.imaging.body import AIR_HU, organs_from_ct, outline, with_whole_body
 from petgate.imaging.labels import Label, Organ, connected_parts, is_binary
+from petgate.imaging.masks.anatomy import require_anatomy
 from petgate.imaging.read import on_grid, read_ct, read_labels, read_pet, require_suv
 from petgate.imaging.units import sul_per_suv
 from petgate.imaging.volume import Volume, resample
 from petgate.quantify import percist
+from petgate.quantify.tracking import LesionMap, Site, follow
 
 MAX_LESIONS = 1_000
 
@@ -30,10 +32,11 @@ class Study:
     nac: Volume | None
     organs: NDArray[np.uint16]
     lesions: NDArray[np.uint16]
-    lesions_matched: bool = True  # whether a number means the same lesion at each of the patient's visits
     lesions_drawn: bool = True  # an empty map says that there are no lesions; a missing one says nothing
     ct: Volume | None = None  # on its own grid
     regions: NDArray[np.uint16] | None = None
+    #: The lesions of the patient's visits before this one, by visit. None for a patient who is seen once.
+    earlier: Mapping[str, LesionMap] | None = None
 
     @property
     def simulated(self) -> bool:
@@ -42,6 +45,27 @@ class Study:
     @property
     def sul_per_suv(self) -> float | None:
         return sul_per_suv(self.scan.sex, self.scan.weight_kg, self.scan.height_cm)
+
+    @property
+    def conditions(self) -> percist.Conditions:
+        scan, header = self.scan, self.ac.provenance
+        return percist.Conditions(
+            scan.uptake_min, scan.dose_mbq, header.tracer, header.scanner, header.reconstruction, header.tof
+        )
+
+    @cached_property
+    def lesion_parts(self) -> NDArray[np.int32]:
+        """The connected parts of `lesions`. These are what is followed, so a mask's numbers have no say."""
+        return connected_parts(self.lesions)
+
+    @cached_property
+    def lesion_map(self) -> LesionMap:
+        return LesionMap.of(self.ac, self.lesion_parts)
+
+    @cached_property
+    def sites(self) -> dict[str, list[Site]]:
+        """By earlier visit, which of its `lesion_parts` are which of this one's."""
+        return {visit: follow(before, self.lesion_map) for visit, before in (self.earlier or {}).items()}
 
     @cached_property
     def liver_sphere(self) -> percist.Voxels | None:
@@ -67,18 +91,31 @@ def read_studies(
             CT, or else on the PET. It always holds the whole of the body that the PET shows.
     """
     for visits in visits_by_patient(scans).values():
-        binary, matched = _lesion_numbering(visits if "lesions" in columns else ())
-        for scan in visits:
-            ac = read_suv(scan, "ac")
-            nac = on_grid(read_suv(scan, "nac"), ac, scan.nac) if scan.nac and "nac" in columns else None
-            ct = read_ct(scan.ct) if scan.ct and "ct" in columns else None
-            organs = lesions = np.zeros(ac.array.shape, np.uint16)
-            if "organs" in columns:
-                organs = with_whole_body(read_organs(scan, ac, ct), ac)
-            if "lesions" in columns:
-                lesions = read_lesions(scan, ac, scan in binary)
-            regions = read_regions(scan.regions, ac) if scan.regions and "regions" in columns else None
-            yield Study(scan, ac, nac, organs, lesions, matched, scan.lesions is not None, ct, regions)
+        binary = _binary_masks(visits if "lesions" in columns else ())
+        studies = (_read_study(scan, columns, scan in binary) for scan in visits)
+        yield from as_visits(studies) if len(visits) > 1 and "lesions" in columns else studies
+
+
+def as_visits(studies: Iterable[Study]) -> Iterator[Study]:
+    """One patient's studies, earliest first, each with the lesions of those before it."""
+    earlier: dict[str, LesionMap] = {}
+    for study in studies:
+        yield (study := replace(study, earlier=earlier if study.lesions_drawn else {}))
+        if study.lesions_drawn:
+            earlier = earlier | {study.scan.visit: study.lesion_map}
+
+
+def _read_study(scan: Scan, columns: Collection[str], binary: bool) -> Study:
+    ac = read_suv(scan, "ac")
+    nac = on_grid(read_suv(scan, "nac"), ac, scan.nac) if scan.nac and "nac" in columns else None
+    ct = read_ct(scan.ct) if scan.ct and "ct" in columns else None
+    organs = lesions = np.zeros(ac.array.shape, np.uint16)
+    if "organs" in columns:
+        organs = with_whole_body(read_organs(scan, ac, ct), ac)
+    if "lesions" in columns:
+        lesions = read_lesions(scan, ac, binary)
+    regions = read_regions(scan.regions, ac) if scan.regions and "regions" in columns else None
+    return Study(scan, ac, nac, organs, lesions, scan.lesions is not None, ct, regions)
 
 
 def read_suv(scan: Scan, column: str) -> Volume:
@@ -106,7 +143,9 @@ def read_suv(scan: Scan, column: str) -> Volume:
 def read_organs(scan: Scan, ac: Volume, ct: Volume | None = None) -> NDArray[np.uint16]:
     """The row's mask as it was drawn; or else body and lungs from its CT, which `ct` spares reading again."""
     if scan.organs:
-        return require_organs(on_grid(read_labels(scan.organs), ac, scan.organs).array, scan.organs)
+        organs = require_organs(on_grid(read_labels(scan.organs), ac, scan.organs).array, scan.organs)
+        require_anatomy(organs, ac, scan.organs)
+        return organs
     if scan.ct:
         return require_organs(organs_from_ct(resample(ct or read_ct(scan.ct), ac, outside=AIR_HU)), scan.ct)
     return outline(ac, None).astype(np.uint16)
@@ -144,8 +183,8 @@ def numbered_lesions(lesions: NDArray[Any], binary: bool, source: Path) -> NDArr
     return np.ascontiguousarray(lesions, np.uint16)
 
 
-def _lesion_numbering(visits: Sequence[Scan]) -> tuple[set[Scan], bool]:
-    """The visits whose masks are binary, and whether lesions can be followed across visits."""
+def _binary_masks(visits: Sequence[Scan]) -> set[Scan]:
+    """Those of a patient's visits whose lesion masks are binary."""
     masks = {}
     for scan in visits:
         if scan.lesions:
@@ -153,6 +192,4 @@ def _lesion_numbering(visits: Sequence[Scan]) -> tuple[set[Scan], bool]:
             values = tuple(np.unique(mask[mask > 0]).tolist())
             masks[scan] = values, int(connected_parts(mask).max()) if len(values) == 1 else len(values)
     all_values = [values for values, _ in masks.values() if values]
-    binary = {scan for scan, (values, parts) in masks.items() if is_binary(values, parts, all_values)}
-    # One lesion at each visit is taken to be the same one.
-    return binary, not binary or all(parts <= 1 for _, parts in masks.values())
+    return {scan for scan, (values, parts) in masks.items() if is_binary(values, parts, all_values)}

@@ -13,6 +13,8 @@ from petgate.quantify.outline import Spacing
 
 PEAK_RADIUS_MM = 6.204  # a sphere of 1 mL
 MARGIN_MM = 2.0
+#: From this `contrast` on, a lesion can be told from its surroundings.
+STANDS_OUT = 1.25
 _SAMPLING_MM = 0.15
 
 
@@ -34,6 +36,11 @@ class Lesion:
 
     def values(self, image: NDArray[Any]) -> NDArray[np.float64]:
         return image[self.box][self.mask].astype(np.float64)
+
+    def contrast(self, image: NDArray[Any]) -> float:
+        """Its mean over its margin's; NaN if that has no uptake."""
+        around = image[self.box][self.margin]
+        return float(self.values(image).mean() / around.mean()) if around.sum() > 0 else math.nan
 
     def measure(self, image: NDArray[Any]) -> LesionUptake:
         """SNR and CNR are not finite for a lesion with no SD; nor is CNR without a margin."""

@@ -192,6 +192,7 @@ def test_listed_dicom_is_ordered_by_its_dates_and_a_guess_is_owned_up_to(workspa
     assert "guess" not in take("patient,visit,ac,ct\nx,post,post/ac,post/ct\nx,pre,pre/ac,\n")
     assert [(row.day, bool(row.ct)) for row in workspace.rows] == [(0, False), (184, True)]
     assert "guess" in take("patient,visit,ac\ny,post,ac.nii\ny,pre,ac.nii\n")
+    assert [row.visit for row in workspace.rows[2:]] == ["a", "b"]  # 1 and 2 would claim an order
 
 
 def test_a_table_adds_an_organ_to_an_exam_that_came_from_a_tree(workspace, export, take):

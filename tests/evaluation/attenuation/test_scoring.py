@@ -114,8 +114,3 @@ def test_a_response_that_the_model_hides_is_a_percist_disagreement():
     assert summary.disagreements == (
         "cohort line 99: partial response in the reference, stable in the prediction",
     )
-
-
-def test_percist_is_not_guessed_without_a_height():
-    studies = [phantoms.study(0, visit, height_cm=None) for visit in (1, 2)]
-    assert phantoms.scores_of(studies, noisy).tables["percist"].empty

@@ -4,11 +4,9 @@ from dicom_files import square, write_ct, write_pet, write_rtstruct, write_seg
 from hypothesis import given
 from hypothesis import strategies as st
 from nibabel.affines import apply_affine, from_matvec
-from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
 from petgate.errors import BadInput
-from petgate.imaging.masks.matching import PlacedLesion, VisitLesions, match, shift_between
 from petgate.imaging.masks.rtstruct import read_rtstruct
 from petgate.imaging.masks.seg import read_seg
 from petgate.imaging.masks.structure import CroppedMask, MaskCanvas, NameMap, read_name_map
@@ -162,24 +160,3 @@ def test_a_sites_names_win_and_mistakes_in_them_are_refused(tmp_path):
         path.write_text(mistake)
         with pytest.raises(BadInput):
             read_name_map(path)
-
-
-def test_visits_are_aligned_though_couch_and_field_of_view_differ():
-    tissue = ndimage.gaussian_filter(np.random.default_rng(0).normal(size=(50, 40, 90)), 3) * 15 + 1.2
-    body = np.pad(np.clip(tissue, 0.3, None)[8:-8, 8:-8], [(8, 8), (8, 8), (0, 0)]).astype(np.float32)
-    fixed = Volume(body[:, :, :70], np.diag([4.0, 4, 4, 1]))
-    moving = Volume(body[:, :, 20:], from_matvec(4 * np.eye(3), [30, -12, 80 - 500]))
-    np.testing.assert_allclose(shift_between(moving, fixed), [-30, 12, 500], atol=6)
-
-
-def test_lesions_keep_their_numbers_as_they_move_vanish_return_and_appear():
-    def visit(*heights_mm):
-        return VisitLesions(
-            {n: PlacedLesion(np.array([0, 0, z]), 5) for n, z in enumerate(heights_mm, 1)}, numbered=False
-        )
-
-    assert match([visit(0, 18, 200), visit(26, 8), visit(400, 205)]) == [
-        {1: 1, 2: 2, 3: 3},
-        {1: 2, 2: 1},
-        {1: 4, 2: 3},
-    ]

@@ -15,7 +15,7 @@ from petgate.cohort.manifest import Scan, likely_identity_of
 from petgate.errors import BadInput
 from petgate.imaging.masks.structure import NameMap
 
-_UNORDERED = "A date is missing, so the order of this patient's visits is a guess: check it in cohort.csv."
+_UNORDERED = "The order of this patient's visits would be a guess, so they get letters. Fill in their day."
 SHARES = {"train": 0.6, "holdout": 0.3, "validation": 0.1}
 
 

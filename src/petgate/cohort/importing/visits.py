@@ -3,7 +3,8 @@
 import itertools
 import math
 import re
-from collections.abc import Collection, Mapping, Sequence
+import string
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -14,9 +15,9 @@ from petgate.cohort.importing.folder import ExamRecord, Prepared, image_path
 from petgate.cohort.importing.key import KnownExam, KnownPatient
 from petgate.cohort.manifest import IMAGES, RANGES, Scan, cell_text, in_time_order
 from petgate.imaging.labels import is_binary
-from petgate.imaging.masks.matching import VisitLesions, locate, match, shift_between
 from petgate.imaging.read import read_labels, read_pet
 from petgate.imaging.volume import Volume
+from petgate.quantify.tracking import LesionMap, lasting_numbers
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,7 @@ def patients_rows(
 def _as_visits(
     rows: Mapping[Path, Scan], before: Collection[Path], exams: Mapping[Path, KnownExam], taken: set[str]
 ) -> tuple[list[Scan], bool]:
-    """Number the visits and count their days anew, but for those that the user has typed."""
+    """Name the visits and count their days anew, but for those that the user has typed."""
     counted = _days({folder: exams[folder] for folder in before})
     typed_days = {
         folder: day
@@ -85,17 +86,24 @@ def _as_visits(
     }
     labelled = {replace(rows[f], visit=exam.label, day=days[f]): f for f, exam in exams.items()}
     ordered = in_time_order(list(labelled))
-    numbers = (str(number) for number in itertools.count(1) if str(number) not in {*taken, *named.values()})
+    # Numbers would pass a guess off as the order in time, and a response would then be read along it.
+    names = map(str, itertools.count(1)) if ordered else _letters()
+    free = (name for name in names if name not in {*taken, *named.values()})
     result = []
-    for row in ordered or labelled:
+    for row in ordered or sorted(labelled, key=lambda row: row.day or 0):
         folder, cells = labelled[row], exams[labelled[row]].cells
         if folder not in named:
-            cells["visit"] = next(numbers)
+            cells["visit"] = next(free)
         if folder not in typed_days:
             cells["day"] = _whole_day(row.day)
             row = replace(row, day=row.day and math.floor(row.day))
         result.append(replace(row, visit=named.get(folder) or cells["visit"]))
     return result, ordered is not None
+
+
+def _letters() -> Iterator[str]:
+    for length in itertools.count(1):
+        yield from map("".join, itertools.product(string.ascii_lowercase, repeat=length))
 
 
 def _days(exams: Mapping[Path, KnownExam]) -> dict[Path, float | None]:
@@ -152,19 +160,19 @@ def match_lesions(rows: Sequence[Scan]) -> None:
         or (bool(r.lesion_values) and not is_binary(r.lesion_values, r.lesion_parts, given))
         for folder, r in records.items()
     ]
-    first = None if all(numbered) or len(records) == 1 else read_pet(image_path(next(iter(records)), "ac"))
     masks: list[Volume] = []
-    visits: list[VisitLesions] = []
     for (folder, record), is_numbered in zip(records.items(), numbered, strict=True):
         mask = read_labels(image_path(folder, "lesions"))
         if is_numbered and folder in ours and len(record.lesion_values) == 1:  # a lesion's number after all
             mask = mask.with_array((mask.array > 0) * np.uint16(record.lesion_values[0]))
-        shift_mm = np.zeros(3)
-        if first and visits and mask.array.any():
-            shift_mm = shift_between(read_pet(image_path(folder, "ac")), first)
         masks.append(mask)
-        visits.append(VisitLesions(locate(mask, shift_mm), is_numbered))
-    for (folder, record), mask, numbers in zip(records.items(), masks, match(visits), strict=True):
+    if all(numbered) or len(records) == 1:
+        lasting = [{int(n): int(n) for n in np.unique(mask.array)} for mask in masks]
+    else:
+        pets = (read_pet(image_path(folder, "ac")) for folder in records)
+        maps = [LesionMap.of(pet, mask.array) for pet, mask in zip(pets, masks, strict=True)]
+        lasting = lasting_numbers(maps, numbered)
+    for (folder, record), mask, numbers in zip(records.items(), masks, lasting, strict=True):
         table = np.zeros(max(numbers, default=0) + 1, np.uint16)
         table[list(numbers)] = list(numbers.values())
         renumbered = {"lesions": mask.with_array(table[mask.array])} if folder in ours else {}

@@ -14,13 +14,12 @@ from petgate.cohort.manifest import Scan
 from petgate.cohort.study import Study
 from petgate.errors import BadInput
 from petgate.evaluation import statistics
-from petgate.evaluation.attenuation.follow_up import changes, responses
+from petgate.evaluation.attenuation.follow_up import VisitReading, changes, responses
 from petgate.evaluation.attenuation.gallery import PlaneGallery
 from petgate.evaluation.gate import Limits, Scores
 from petgate.evaluation.task import Row
 from petgate.imaging.labels import Organ
 from petgate.models.model import Image, Prediction
-from petgate.quantify import percist
 from petgate.quantify.agreement import agreement
 from petgate.quantify.foci import Foci, excess_foci, excess_lesions
 from petgate.quantify.lesion import find_lesions
@@ -48,8 +47,7 @@ class VoiScore:
     status: str  # "scored", MISSING or NOT_FINITE; in the last two the prediction's figures are NaN
     rows: list[Row]  # the body's first
     foci: dict[str, Foci]  # by the column that counts them
-    burdens: tuple[percist.Burden, percist.Burden] | None  # in the reference and in the prediction
-    lesions_matched: bool
+    reading: VisitReading | None  # None for a patient who is seen once
 
 
 class VoiScorer:
@@ -91,8 +89,9 @@ class VoiScorer:
             rows[0][column] = (
                 found.largest_voxels * self.study.ac.voxel_ml if column.endswith("_ml") else found.count
             )
-        burdens = self._burdens(image) if status == "scored" else None
-        return VoiScore(scan, status, rows, foci, burdens, self.study.lesions_matched)
+        seen_once = self.study.earlier is None
+        reading = None if seen_once else VisitReading.of(self.study, image if status == "scored" else None)
+        return VoiScore(scan, status, rows, foci, reading)
 
     def gallery(self, prediction: Prediction | None, score: VoiScore) -> PlaneGallery:
         if prediction is None or score.status != "scored":
@@ -170,16 +169,6 @@ class VoiScorer:
             | {"nac_overlap": r @ n / (r @ r), "nac_energy": n @ n / (r @ r)}
             for r, n in pairs
         ]
-
-    def _burdens(self, prediction: Image) -> tuple[percist.Burden, percist.Burden] | None:
-        factor, ac = self.study.sul_per_suv, self.study.ac
-        if factor is None or not self.study.lesions_drawn or self.study.liver_sphere is None:
-            return None
-        reference, predicted = (
-            percist.measure_burden(image, factor, self.study.liver_sphere, self.lesions, ac.voxel_ml)
-            for image in (ac.array, prediction)
-        )
-        return reference, predicted
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,6 +12,7 @@ from petgate.evaluation.attenuation.follow_up import (
     RESPONSE_COLUMNS,
     ChangeSummary,
     ResponseSummary,
+    disagreeing,
     summarise_changes,
     summarise_responses,
 )
@@ -120,9 +121,6 @@ class AttenuationResults(Results):
 
     def table(self) -> TextTable:
         specs = {"patients": "d", "me": "+.1f", "nmse": ".2f", "psnr": ".1f", "ncc": ".3f", "nac_ncc": ".3f"}
-        percist = self.percist
-        agreeing = percist.comparisons - len(percist.disagreements)
-        agreement = f"PERCIST agrees in {agreeing} of {percist.comparisons} follow-up scans."
         return TextTable(
             "Means over patients",
             ("VOI", "Patients", "ME, %", "NMSE, %", "PSNR, dB", "NCC", "NAC's NCC"),
@@ -130,7 +128,7 @@ class AttenuationResults(Results):
                 [voi, *(figure(getattr(row, name), spec) for name, spec in specs.items())]
                 for voi, row in self.summary.items()
             ],
-            "\n  ".join([agreement, *percist.disagreements]) if percist.comparisons else "",
+            str(self.percist),
         )
 
 
@@ -140,8 +138,8 @@ def _page_context(scores: VoiScores) -> dict[str, object]:
         "spread": {voi: scores.spread(voi) for voi in VOIS},
         "detectability": [_detectability(scores, name) for name in _PAPER_LESIONS],
         "worst": scored.sort_values("me", key=abs, ascending=False).head(_WORST_SHOWN).to_dict("records"),
-        "disagreements": percist[~percist["agree"]].to_dict("records"),
-        "not_comparable": int((percist["not_comparable"] != "").sum()),
+        "disagreements": disagreeing(percist).to_dict("records"),
+        "not_assessable": percist[percist["agree"].isna()].to_dict("records"),
     }
 
 

@@ -11,7 +11,7 @@ from scipy import ndimage
 
 from petgate.models.fepu.atlas import Anatomy
 from petgate.models.fepu.images import Images, Reals, lattice
-from petgate.quantify.percist import LIVER_SPHERE_RADIUS_MM, Voxels, liver_threshold
+from petgate.quantify.percist import LIVER_SPHERE_RADIUS_MM, USUAL_LIVER_OVER_BLOOD, Voxels, liver_threshold
 
 #: Where to look, in the atlases' frame: the right lobe, and left of the spine behind the heart.
 _LIVER_BOX_MM = ((-10, -125, -215), (175, 130, 25))
@@ -43,8 +43,8 @@ _LUMEN_MM, _OUTSIDE_MM = 8.0, (16.0, 24.0)
 _BLOOD_HU = (-40, 20, 150, 300)
 _LEAST_BLOOD_SHARE, _LEAST_AORTA_CONTRAST = 0.5, 0.15
 
-#: Usual ratios, to express uptake against the liver where it was not measured.
-_USUAL_LIVER_OVER_BLOOD, _USUAL_THRESHOLD_OVER_LIVER = 1.4, 1.8
+#: The usual ratio, to express uptake against the liver where it was not measured.
+_USUAL_THRESHOLD_OVER_LIVER = 1.8
 
 
 @dataclass(frozen=True, eq=False)
@@ -133,7 +133,7 @@ def _aorta(images: Images, anatomy: Anatomy) -> Reference | None:
     if voxels[0].size < 2:
         return None
     mean, sd = _statistics(images, voxels)
-    return Reference("aorta", 2 * mean + 2 * sd, _USUAL_LIVER_OVER_BLOOD * mean, False, voxels, mean, sd)
+    return Reference("aorta", 2 * mean + 2 * sd, USUAL_LIVER_OVER_BLOOD * mean, False, voxels, mean, sd)
 
 
 def _mean_within(array: Reals, step_mm: float, nearest_mm: float, furthest_mm: float) -> Reals:
