@@ -54,6 +54,8 @@ _SIDES = {
 }
 #: Air-filled lung takes up no more than the body at large, of any tracer.
 _HOTTEST_LUNG = 2.0
+#: Raised arms have about this many times the brain's volume above it, at most.
+_MOST_ABOVE_BRAIN = 5.0
 
 
 @dataclass(frozen=True)
@@ -64,6 +66,7 @@ class _Measures:
     share: float  # of the body's cross-section, at most
     rightward: float  # from the midline, in radii of the body
     uptake: float  # over the body's, by their medians
+    above: float  # how much of the body lies above it, in its own volumes
     whole: bool  # it reaches neither end of the map
 
 
@@ -138,6 +141,7 @@ def _measure(mask: NDArray[np.bool_], body: NDArray[np.bool_], suv: NDArray[Any]
         share=float(own.max() / areas[own.argmax()]),
         rightward=float((x.mean() - midline) / np.sqrt(areas[z].mean() / np.pi)),
         uptake=float(np.median(suv[mask]) / max(np.median(suv[body]), 1e-6)),
+        above=float(areas[z.max() + 1 :].sum() / own.sum()),
         whole=not own[ends].any(),
     )
 
@@ -170,5 +174,14 @@ def _oddities(found: Mapping[Organ, _Measures]) -> Iterator[tuple[str, str]]:
     for upper, lower in _USUAL:
         if upper in found and lower in found and found[lower].middle > found[upper].top:
             yield "level", f"the {_named(lower)} lies above the {_named(upper)}"
-    if Organ.LUNG in found and found[Organ.LUNG].uptake > _HOTTEST_LUNG:
-        yield "uptake", f"the {_named(Organ.LUNG)} has {found[Organ.LUNG].uptake:.1f} times the body's uptake"
+    brain, lung, heart = map(found.get, (Organ.BRAIN, *_CHEST))
+    if brain and brain.above > _MOST_ABOVE_BRAIN:
+        yield "level", f"the {_named(Organ.BRAIN)} is not in the head"
+    if lung and heart and lung.whole and heart.top > lung.top:
+        yield "level", f"the {_named(Organ.HEART)} reaches higher than the {_named(Organ.LUNG)}"
+    if lung and lung.uptake > _HOTTEST_LUNG:
+        yield "uptake", f"the {_named(Organ.LUNG)} has {lung.uptake:.1f} times the body's uptake"
+    # Cysts enlarge both kidneys. Elsewhere 5 or 6 is often the liver.
+    enlarged = [kidney for kidney in _KIDNEYS if kidney in found and found[kidney].share > _SHARES[kidney][1]]
+    if len(enlarged) == 1 and Organ.LIVER not in found:
+        yield "liver", f"there is no {_named(Organ.LIVER)}"
