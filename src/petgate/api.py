@@ -18,8 +18,8 @@ from petgate.evaluation.attenuation.scoring import METRIC_COLUMNS, VoiScorer
 from petgate.evaluation.report import Evaluation
 from petgate.evaluation.task import task_named
 from petgate.imaging.labels import connected_parts, is_binary
-from petgate.imaging.nifti import require_nifti_name
 from petgate.imaging.read import as_labels, require_suv
+from petgate.imaging.units import Units
 from petgate.imaging.volume import Provenance, Volume
 from petgate.models.apply import apply
 from petgate.models.model import TASKS, Prediction, require_task
@@ -49,18 +49,28 @@ class RegisteredModel:
     def __repr__(self) -> str:
         return f"<{self._standing}>"
 
-    def correct(self, nac: Place, out: Place | None = None, *, allow_unvalidated: bool = False) -> Volume:
+    def correct(
+        self,
+        nac: Place,
+        out: Place | None = None,
+        *,
+        allow_unvalidated: bool = False,
+        units: Literal["suvbw", "bqml"] = "suvbw",
+    ) -> Volume:
         """Correct a scan for attenuation, as `petgate correct` does.
 
         Args:
             nac: Uncorrected PET: a NIfTI file in SUVbw, or a DICOM folder.
-            out: A `.nii.gz` to write as well.
+            out: A `.nii.gz` to write as well; or, for DICOM input, a new folder for a DICOM series.
             allow_unvalidated: Accept a scan unlike those that the model passed on, and mark the result.
+            units: Of that series. Most viewers need `bqml` to show SUV.
 
         Returns:
             SUVbw, (x, y, z) with axes to the patient's right, front and head. Its provenance holds the marks.
         """
-        return self._apply("attenuation", nac, None, out, allow_unvalidated=allow_unvalidated)
+        if units not in ("suvbw", "bqml"):
+            raise BadInput("units", f"it is {units!r}", "Use 'suvbw' or 'bqml'")
+        return self._apply("attenuation", nac, None, out, Units(units), allow_unvalidated=allow_unvalidated)
 
     def label(
         self,
@@ -87,7 +97,15 @@ class RegisteredModel:
             "fepu", pet, ct, out, threshold_suv=threshold_suv, allow_unvalidated=allow_unvalidated
         )
 
-    def _apply(self, task: str, pet: Place, ct: Place | None, out: Place | None, **options: Any) -> Volume:
+    def _apply(
+        self,
+        task: str,
+        pet: Place,
+        ct: Place | None,
+        out: Place | None,
+        units: Units = Units.SUVBW,
+        **options: Any,
+    ) -> Volume:
         if task != self.version.task:
             raise BadInput(self.version.name, f"it is no {task} model", f"Use load_champion('{task}')")
         deployed = self._deployment.current()
@@ -95,13 +113,12 @@ class RegisteredModel:
             raise Refused(f"{self.version} has given way to {now.name} ({now.recipe}). Load the model again.")
         self._standing, pet_path, ct_path = now, _existing(pet), None if ct is None else _existing(ct)
         if out is not None:
-            require_nifti_name(Path(out))
-            require_result_place(task, Path(out), pet_path, ct_path)
+            require_result_place(task, Path(out), pet_path, ct_path, units=units)
         result = apply(deployed, pet_path, ct_path, **options)
         for note in result.notes:
             warnings.warn(note, stacklevel=3)
         if out is not None:
-            write_result(result, Path(out), pet_path)
+            write_result(result, Path(out), pet_path, units)
         return result.image
 
 

@@ -10,6 +10,7 @@ import typer
 
 from petgate.cli.console import AllowUnvalidated, NamedModel, console, new_table
 from petgate.errors import BadInput
+from petgate.imaging.units import Units
 
 if TYPE_CHECKING:
     from petgate.models.apply import Result
@@ -24,9 +25,15 @@ def correct(
     ],
     model: NamedModel = None,
     allow_unvalidated: AllowUnvalidated = False,
+    units: Annotated[
+        Units,
+        typer.Option(
+            case_sensitive=False, metavar="UNITS", help="Of a DICOM series: suvbw, or bqml for viewers."
+        ),
+    ] = Units.SUVBW,
 ) -> None:
     """Correct a scan for attenuation, without a CT."""
-    _apply("attenuation", model, nac, None, out, allow_unvalidated=allow_unvalidated)
+    _apply("attenuation", model, nac, None, out, units, allow_unvalidated=allow_unvalidated)
 
 
 def serve(
@@ -142,10 +149,18 @@ def label(
     )
 
 
-def _apply(task: str, model: str | None, pet: Path, ct: Path | None, out: Path, **options: Any) -> None:
+def _apply(
+    task: str,
+    model: str | None,
+    pet: Path,
+    ct: Path | None,
+    out: Path,
+    units: Units = Units.SUVBW,
+    **options: Any,
+) -> None:
     from petgate.workflows.results import require_result_place, write_result
 
-    require_result_place(task, out, pet, ct)
+    require_result_place(task, out, pet, ct, units=units)
 
     from petgate.models.apply import apply
     from petgate.registry.deployment import Deployment
@@ -153,7 +168,7 @@ def _apply(task: str, model: str | None, pet: Path, ct: Path | None, out: Path, 
     from petgate.workflows.workspace import Workspace
 
     result = apply(Deployment(Store(Workspace.find().root), task, model).current(), pet, ct, **options)
-    names = ", ".join(path.name for path in write_result(result, out, pet))
+    names = ", ".join(path.name for path in write_result(result, out, pet, units))
     if result.labelling:
         _print_labels(result)
     for note in result.notes:

@@ -1,10 +1,11 @@
-"""One reader for each kind of image, whether it is a NIfTI file or a DICOM folder."""
+"""One reader for each kind of image, whether it is NIfTI or DICOM."""
 
 from pathlib import Path
 
 import numpy as np
 
 from petgate.errors import BadInput
+from petgate.imaging.dicom.file import is_dicom
 from petgate.imaging.dicom.folder import (
     choose_pet,
     pet_volume,
@@ -15,14 +16,12 @@ from petgate.imaging.dicom.folder import (
 )
 from petgate.imaging.dicom.suv import Supplied, known_quantity, sex_of
 from petgate.imaging.nifti import read_nifti
-from petgate.imaging.units import Units, sul_per_suv
+from petgate.imaging.units import MAX_PLAUSIBLE_SUV, Units, sul_per_suv
 from petgate.imaging.volume import Volume
 
 #: Reconstructed labels are whole numbers to this tolerance; anything further off was interpolated.
 _LABEL_TOLERANCE = 0.01
 MAX_LABEL = 65_535
-#: Urine can reach several hundred. Bq/mL taken for SUV is in the tens of thousands.
-MAX_PLAUSIBLE_SUV = 2_000.0
 
 
 def read_pet(path: Path, corrected: bool | None = None) -> Volume:
@@ -30,7 +29,7 @@ def read_pet(path: Path, corrected: bool | None = None) -> Volume:
 
     `corrected` only chooses among a folder's several PET series; what was read is in the provenance.
     """
-    if path.is_dir():
+    if is_dicom(path):
         return read_patient_pet(path, corrected, Supplied())[0]
     volume = read_nifti(path)
     for units in Units:
@@ -41,7 +40,7 @@ def read_pet(path: Path, corrected: bool | None = None) -> Volume:
 
 def read_patient_pet(path: Path, corrected: bool | None, supplied: Supplied) -> tuple[Volume, float | None]:
     """As `read_pet`, with the factor from SUVbw to SUL if weight, height and sex are known."""
-    if not path.is_dir():
+    if not is_dicom(path):
         return read_pet(path), sul_per_suv(supplied.sex, supplied.weight_kg, supplied.height_cm)
     series = choose_pet(series_in(path), corrected)
     with redact_paths(path, [series]):
@@ -54,7 +53,7 @@ def read_patient_pet(path: Path, corrected: bool | None, supplied: Supplied) -> 
 
 def read_ct(path: Path) -> Volume:
     """A CT image in Hounsfield units."""
-    if path.is_dir():
+    if is_dicom(path):
         return read_ct_folder(path)
     return read_nifti(path)
 

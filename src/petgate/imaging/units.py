@@ -2,6 +2,9 @@
 
 from enum import StrEnum
 
+#: Urine can reach several hundred. Bq/mL taken for SUV is in the tens of thousands.
+MAX_PLAUSIBLE_SUV = 2_000.0
+
 
 class Units(StrEnum):
     SUVBW = "suvbw"

@@ -9,7 +9,8 @@ import numpy as np
 
 from petgate.errors import BadInput, Refused, naming
 from petgate.imaging.dicom.suv import Supplied
-from petgate.imaging.read import MAX_PLAUSIBLE_SUV, read_ct, read_patient_pet, require_suv
+from petgate.imaging.read import read_ct, read_patient_pet, require_suv
+from petgate.imaging.units import MAX_PLAUSIBLE_SUV
 from petgate.imaging.volume import Mark, Provenance, Volume
 from petgate.models.domain import FACT_NAMES, Domain, Fitness, Traits
 from petgate.models.model import SIGNATURES, THE_CT, Inputs, Model

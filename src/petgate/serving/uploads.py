@@ -21,6 +21,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from petgate.cohort.importing.archive import unpacked
 from petgate.errors import BadInput, Refused
+from petgate.imaging.dicom.folder import series_in
 from petgate.outputs import scratch_folder
 from petgate.serving.guard import error
 
@@ -157,7 +158,7 @@ class Uploads(ExitStack):
         if not start:
             raise BadInput(field, "it is empty", _SEND)
         if start[128:] == b"DICM":
-            raise BadInput(field, "it is a single DICOM file", "Zip the folder of the whole series")
+            return self._multi_frame(upload.file, field)
         if start.startswith(_ZIP):
             return self._unzip(upload.file, self.folder / f"{field}.zip")
         path = self.folder / f"{field}.nii"
@@ -182,6 +183,13 @@ class Uploads(ExitStack):
         for old, new in (names | _OVER_HTTP).items():
             message = message.replace(old, new)
         return message
+
+    def _multi_frame(self, stream: BinaryIO, field: str) -> Path:
+        path = self.folder / f"{field}.dcm"
+        self._copy(stream, path)
+        if len(series_in(path)[0].slices) < 2:
+            raise BadInput(field, "it is a single DICOM file", "Zip the folder of the whole series")
+        return path
 
     def _unzip(self, stream: BinaryIO, path: Path) -> Path:
         entries = 0

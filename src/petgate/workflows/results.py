@@ -9,9 +9,10 @@ import pandas as pd
 import petgate
 from petgate.errors import BadInput
 from petgate.imaging.dicom.derived import write_derived_series
+from petgate.imaging.dicom.file import is_dicom
 from petgate.imaging.labels import Label
 from petgate.imaging.nifti import SUFFIXES, beside, is_output_of, require_nifti_name, write_nifti
-from petgate.imaging.units import Formula
+from petgate.imaging.units import Formula, Units
 from petgate.models.apply import Result
 from petgate.models.fepu.findings import Finding, burden, list_findings
 from petgate.models.fepu.model import Labelling
@@ -61,14 +62,18 @@ class LabelTotal:
     suvmax: float
 
 
-def require_result_place(task: str, out: Path, *inputs: Path | None) -> None:
+def require_result_place(task: str, out: Path, *inputs: Path | None, units: Units = Units.SUVBW) -> None:
     """Raise `BadInput` now, before a model is loaded, if an input is missing or `write_result` would refuse.
 
     Args:
         task: Of the model.
         out: As for `write_result`.
         inputs: The scan first, then any CT.
+        units: As for `write_result`.
     """
+    if units is not Units.SUVBW and not (units is Units.BQML and _is_series(task, out, inputs[0])):
+        cause = "a NIfTI file is written in SUVbw, and a DICOM series in SUVbw or Bq/mL"
+        raise BadInput("--units", cause, "Leave it out, or give bqml with DICOM input and a folder to write")
     for source in filter(None, inputs):
         require_existing(source)
         if out.exists() and out.samefile(source):
@@ -89,17 +94,18 @@ def require_existing(source: Path) -> Path:
     return source
 
 
-def write_result(result: Result, out: Path, source: Path) -> list[Path]:
+def write_result(result: Result, out: Path, source: Path, units: Units = Units.SUVBW) -> list[Path]:
     """Write what `apply` gave, and return the files that went beside `out`.
 
     Args:
         result: Of either task.
         out: A NIfTI file; or, for a correction of DICOM, any other name for a derived series.
         source: The scan that it was made from.
+        units: Of a derived series: SUVbw or Bq/mL.
     """
     task = result.standing.task
     if _is_series(task, out, source):
-        write_derived_series(result.image, source, out)
+        write_derived_series(result.image, source, out, units)
         return []
     with writing(out, _result_kind(task)) as staged:
         write_nifti(result.image, staged, _command(task))
@@ -157,7 +163,9 @@ def _write_companions(result: Result, labelling: Labelling, staged: Path) -> Non
 
 def _is_series(task: str, out: Path, source: Path | None) -> bool:
     return (
-        task == "attenuation" and bool(source and source.is_dir()) and not out.name.lower().endswith(SUFFIXES)
+        task == "attenuation"
+        and bool(source and is_dicom(source))
+        and not out.name.lower().endswith(SUFFIXES)
     )
 
 

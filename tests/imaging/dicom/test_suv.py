@@ -181,8 +181,16 @@ def test_without_decay_correction_each_frame_is_decayed_over_its_own_span(tmp_pa
     ],
 )
 def test_other_normalisations_are_undone(tmp_path, units, kind, normaliser, height):
-    suv = suv_of(tmp_path, Units=units, SUVType=kind, PatientSex="M", PatientWeight=80, PatientSize=height)
-    np.testing.assert_allclose(suv, stored_values() / normaliser * 80, rtol=1e-4)
+    suv = suv_of(
+        tmp_path,
+        Units=units,
+        SUVType=kind,
+        PatientSex="M",
+        PatientWeight=80,
+        PatientSize=height,
+        RescaleSlope=0.01,
+    )
+    np.testing.assert_allclose(suv, stored_values() / 100 / normaliser * 80, rtol=1e-4)
 
 
 def test_lean_mass_of_a_woman():

@@ -5,7 +5,7 @@ import struct
 import warnings
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -48,6 +48,15 @@ def parsing(path: Path) -> Iterator[None]:
         raise BadInput(path, "it does not fit in the free memory", "Use a larger machine") from None
     except Exception:
         raise BadInput(path, "it is damaged or cut short", COPY_AGAIN) from None
+
+
+def is_dicom(path: Path) -> bool:
+    """Whether an image is to be read as DICOM: a folder, or one file, which may hold a whole series."""
+    with suppress(OSError):
+        if path.is_file():
+            with path.open("rb") as stream:
+                return stream.read(132)[128:] == b"DICM"
+    return path.is_dir()
 
 
 def open_dicom(path: Path, pixels: bool = False) -> Opened | None:

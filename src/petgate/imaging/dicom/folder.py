@@ -14,11 +14,15 @@ from petgate.imaging.dicom.provenance import is_corrected, provenance_of
 from petgate.imaging.dicom.series import Series, find_series, list_files
 from petgate.imaging.dicom.stack import Stack, stack_slices
 from petgate.imaging.dicom.suv import Scaling, Supplied, find_scaling
-from petgate.imaging.units import Formula, Units
+from petgate.imaging.units import MAX_PLAUSIBLE_SUV, Formula, Units
 from petgate.imaging.volume import Provenance, Volume
 
 _KINDS = {True: "corrected PET", False: "uncorrected PET", None: "PET of unclear correction"}
 _CHOICES_SHOWN = 20
+#: Fat, the coldest tissue, is near 0.2. A brain that was stored in kBq/mL comes out near 0.008.
+_LEAST_TISSUE_SUV = 0.02
+#: An image holds at most the dose that was injected. This leaves room for a poor calibration.
+_MOST_DOSES = 3
 
 
 def series_in(folder: Path) -> tuple[Series, ...]:
@@ -96,10 +100,14 @@ def _undecided(found: Sequence[Series], cause: str) -> BadInput:
 
 def _listing(found: Sequence[Series]) -> str:
     lines = [
-        f"\n  {choice}: {kind_of(series)}, '{series.description}', {len(series.slices)} files"
+        f"\n  {choice}: {kind_of(series)}, '{series.description}', {_size(series)}"
         for choice, series in enumerate(found[:_CHOICES_SHOWN], 1)
     ]
     return "".join(lines) + (f"\n  and {len(found) - len(lines)} more" if len(found) > len(lines) else "")
+
+
+def _size(series: Series) -> str:
+    return f"{len(series.slices)} {'files' if series.slices[0].frame is None else 'frames'}"
 
 
 def read_ct_folder(folder: Path) -> Volume:
@@ -126,7 +134,29 @@ def pet_volume(stack: Stack, scaling: Scaling, units: Units = Units.SUVBW) -> Vo
     provenance = provenance_of(stack.series)
     provenance = replace(provenance, notes=(*units.notes, *provenance.notes))
     voxels = read_voxels(stack, scaling.factors)
-    return Volume.from_stored(voxels, stack.affine, provenance, stack.series.source)
+    volume = Volume.from_stored(voxels, stack.affine, provenance, stack.series.source)
+    if scaling.to_suv and provenance.corrected is not False:  # the scale of an uncorrected image is arbitrary
+        _require_possible(volume, scaling.to_suv, scaling.weight_kg, stack.series.source)
+    return volume
+
+
+def _require_possible(pet: Volume, to_suv: float, weight_kg: float | None, source: Path) -> None:
+    """A slip of units is a factor of 1,000. Most of the activity counts, as a bladder may be 100 times it."""
+    hottest, total = float(pet.array.max()) * to_suv, float(pet.array.sum()) * to_suv
+    least = _LEAST_TISSUE_SUV if pet.provenance.corrected else _LEAST_TISSUE_SUV / 4
+    doses = total * pet.voxel_ml / (1000 * weight_kg) if weight_kg else 0
+    if hottest > MAX_PLAUSIBLE_SUV:
+        fault = f"its SUVmax comes out at {hottest:.3g}"
+    elif doses > _MOST_DOSES:
+        fault = f"its SUVs add up to {doses:.3g} times the injected dose"
+    elif hottest < least or pet.array.sum(where=pet.array >= least / to_suv) * to_suv < total / 2:
+        fault = f"its SUVmax comes out at {hottest:.3g}, with most of its activity below SUV {least:g}"
+    else:
+        return
+    remedy = (
+        "Check its units, rescale slope, dose and weight for a slip such as kBq for Bq, and export it again"
+    )
+    raise BadInput(source, f"{fault}, which no patient can have", remedy)
 
 
 def plan_ct(series: Series) -> Stack:

@@ -5,6 +5,8 @@ own two, one is under the GPL, and GDCM aborts the whole process on a damaged fr
 """
 
 import struct
+from collections.abc import Callable
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -52,17 +54,19 @@ for _syntax in SYNTAXES:
 
 def read_voxels(stack: Stack, factors: NDArray[np.float64] | None = None) -> NDArray[np.float32]:
     """Rescaled values times each slice's factor, indexed (column, row, slice)."""
-    first = _rescaled(stack.slices[0])  # a header that lies about its size is caught before allocating
+    read = lru_cache(1)(_read_decodable)  # a multi-frame file is opened once, not for each frame
+    first = _rescaled(stack.slices[0], read)  # a header that lies about its size is caught before allocating
     with parsing(stack.series.source):
         voxels = np.empty((len(stack.slices), *first.shape), np.float32)
     for index, piece in enumerate(stack.slices):
-        values = _rescaled(piece) if index else first
+        values = _rescaled(piece, read) if index else first
         with np.errstate(over="ignore"):
             voxels[index] = values if factors is None else values * factors[index]
         if not np.isfinite(voxels[index]).all():
             raise BadInput(piece.path, "its rescaled values are not finite", COPY_AGAIN)
+    read_copy = lru_cache(1)(_read_decodable)
     for index, copy in stack.copies:
-        if not np.array_equal(_rescaled(copy), _rescaled(stack.slices[index])):
+        if not np.array_equal(_rescaled(copy, read_copy), _rescaled(stack.slices[index], read)):
             cause = "another file has its UID and position, but other values"
             raise BadInput(copy.path, cause, "Keep one version of the series in the folder")
     return voxels.T
@@ -97,16 +101,22 @@ def _coded_shape(frame: bytes, syntax: uid.UID) -> tuple[int, int, int]:
     return struct.unpack_from(">HHB", frame, at + 5)
 
 
-def _rescaled(piece: Slice) -> NDArray[np.float64]:
+def _read_decodable(path: Path) -> Dataset:
+    dataset = read_dataset(path)
+    require_decodable(dataset, path)
+    return dataset
+
+
+def _rescaled(piece: Slice, read: Callable[[Path], Dataset]) -> NDArray[np.float64]:
     with parsing(piece.path):
-        stored = _stored(piece)
+        stored = _stored(piece, read)
         # Some scanners give an empty slice a slope of 0.
         if piece.slope is None or piece.intercept is None or (piece.slope <= 0 and stored.any()):
             raise BadInput(piece.path, "its rescale slope is missing or not positive", COPY_AGAIN)
         return stored * piece.slope + piece.intercept
 
 
-def _stored(piece: Slice) -> NDArray[Any]:
+def _stored(piece: Slice, read: Callable[[Path], Dataset]) -> NDArray[Any]:
     count = piece.shape[0] * piece.shape[1]
     if piece.plain_pixels and piece.plain_type:
         offset, length = piece.plain_pixels
@@ -114,7 +124,6 @@ def _stored(piece: Slice) -> NDArray[Any]:
             cause = f"it claims {piece.shape[0]}×{piece.shape[1]} pixels but holds {length // 2:,}"
             raise BadInput(piece.path, cause, COPY_AGAIN)
         return np.fromfile(piece.path, piece.plain_type, count, offset=offset).reshape(piece.shape)
-    dataset = read_dataset(piece.path)
-    require_decodable(dataset, piece.path)
+    dataset = read(piece.path)
     plugin = _PLUGINS.get(dataset.file_meta.TransferSyntaxUID, "")
-    return pixel_array(dataset, raw=True, decoding_plugin=plugin).reshape(piece.shape)
+    return pixel_array(dataset, index=piece.frame, raw=True, decoding_plugin=plugin).reshape(piece.shape)

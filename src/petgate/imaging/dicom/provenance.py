@@ -31,6 +31,8 @@ def is_corrected(series: Series) -> bool | None:
     """For attenuation. GE lists ATTN on uncorrected images too, so no one tag settles it."""
     if is_from_petgate(series):
         return True
+    if tags.code(series.header, "AttenuationCorrected") == "NO":
+        return False
     corrections = tags.codes(series.header, "CorrectedImage")
     method = tags.code(series.header, "AttenuationCorrectionMethod").upper()
     has_method = bool(method) and not method.startswith(("NONE", "NO "))
@@ -53,7 +55,7 @@ def provenance_of(series: Series) -> Provenance:
     ours = is_from_petgate(series)
     words = derivation.removeprefix(DERIVED_BY_PETGATE).split() if ours else []
     in_units = tags.code(header, "Units").upper() in QUANTITATIVE_UNITS and not ours
-    scaled = any(piece.philips_activity_factor or piece.philips_suv_factor for piece in series.slices)
+    scaled = any(piece.philips_activity_factor or piece.suv_factor for piece in series.slices)
     return Provenance(
         simulated="simulated" in words,
         corrected=is_corrected(series),

@@ -10,13 +10,14 @@ from pydicom import Dataset, uid
 from petgate import hashing
 from petgate.errors import BadInput
 from petgate.imaging.dicom import tags
+from petgate.imaging.dicom.enhanced import Frame, frames_of
 from petgate.imaging.dicom.file import COPY_AGAIN, Opened, open_dicom, parsing
 
 MAX_FILES = 1_000_000
 #: Tags that are read from one slice, and so must be the same in all.
 _SHARED = (
     *("Units", "SUVType", "DecayCorrection", "CorrectedImage", "PatientWeight", "PatientSize", "PatientSex"),
-    *("SeriesType", "NumberOfFrames"),
+    *("SeriesType", "NumberOfFrames", "DecayCorrectionDateTime"),
 )
 _SHARED_BY_TRACER = (
     *("RadionuclideTotalDose", "RadionuclideHalfLife"),
@@ -29,10 +30,11 @@ _WITHOUT_UMLAUTS = [str.maketrans({"ä": f"a{e}", "ö": f"o{e}", "ü": f"u{e}"})
 
 @dataclass(frozen=True, slots=True)
 class Slice:
-    """What differs from file to file. A whole header for each would not fit a large export in memory."""
+    """What differs from slice to slice. A whole header for each would not fit a large export in memory."""
 
     path: Path
     instance_uid: str
+    frame: int | None  # from 0, in a multi-frame file
     shape: tuple[int, int]
     position_mm: tuple[float, ...]
     orientation: tuple[float, ...]
@@ -41,20 +43,22 @@ class Slice:
     intercept: float | None
     index: int
     lossy: bool
-    plain_pixels: tuple[int, int] | None
+    plain_pixels: tuple[int, int] | None  # offset and length in the file
     plain_type: str | None  # NumPy's name for the pixels, where every stored bit counts
     cut_short: bool
     acquired_s: float | None  # time of day
+    referred_to_s: float | None  # the time of day that an enhanced frame gives as its reference
     frame_reference_ms: float | None
     frame_duration_ms: float | None
     decay_factor: float | None
-    philips_suv_factor: float | None
+    suv_factor: float | None  # the scanner's own, from the rescaled values to SUVbw
     philips_activity_factor: float | None
+    fault: str | None  # why its values cannot be trusted
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Series:
-    header: Dataset  # of its first file
+    header: Dataset  # of its first slice, in the classic form
     slices: tuple[Slice, ...]
     varying: frozenset[str]  # the shared tags that turned out to differ
     source: Path  # what messages call it
@@ -133,15 +137,19 @@ def find_series(files: Sequence[Path], source: Path, advance: Callable[[], None]
                 if opened is None or not (key := _series_key(opened.dataset, path)):
                     others.append(path)
                     continue
-                shared, piece = _shared_values(opened.dataset), _slice(opened, path)
+                frames = list(frames_of(opened.dataset))
+                found = [
+                    (_shared_values(one.header), _slice(one, len(frames), opened, path)) for one in frames
+                ]
                 if key not in headers:
-                    _decode_text(opened.dataset)
+                    _decode_text(frames[0].header)
         except BadInput as error:
             damaged.append(error)
             continue
-        _, first = headers.setdefault(key, (opened.dataset, shared))
-        slices.setdefault(key, []).append(piece)
-        varying.setdefault(key, set()).update(name for name in shared if shared[name] != first[name])
+        _, first = headers.setdefault(key, (frames[0].header, found[0][0]))
+        for shared, piece in found:
+            slices.setdefault(key, []).append(piece)
+            varying.setdefault(key, set()).update(name for name in shared if shared[name] != first[name])
     series = [Series(headers[key][0], tuple(slices[key]), frozenset(varying[key]), source) for key in headers]
     return Contents(tuple(series), tuple(damaged), tuple(others))
 
@@ -175,8 +183,15 @@ def _decode_text(dataset: Dataset) -> None:
         dataset.get(name)
 
 
-def _slice(opened: Opened, path: Path) -> Slice:
-    dataset = opened.dataset
+def _slice(frame: Frame, frames: int, opened: Opened, path: Path) -> Slice:
+    dataset, plain_pixels = frame.header, opened.plain_pixels
+    if plain_pixels and frame.number is not None:
+        length = plain_pixels[1] // frames
+        plain_pixels = (plain_pixels[0] + frame.number * length, length)
+    acquired_s = tags.to_clock_s(tags.code(dataset, "AcquisitionTime"))
+    if acquired_s is None and (acquired := tags.local_moment(dataset, "AcquisitionDateTime")):
+        acquired_s = acquired.clock_s
+    referred_to = None if frame.number is None else tags.local_moment(dataset, "FrameReferenceDateTime")
     plain = [tags.unsigned(dataset, name) for name in ("BitsAllocated", "BitsStored", "SamplesPerPixel")]
     signed = tags.unsigned(dataset, "PixelRepresentation")
     philips = "RescaleSlope" in dataset and tags.code(dataset, "Units") == "CNTS"
@@ -187,6 +202,7 @@ def _slice(opened: Opened, path: Path) -> Slice:
     return Slice(
         path=path,
         instance_uid=tags.code(dataset, "SOPInstanceUID"),
+        frame=frame.number,
         shape=(tags.unsigned(dataset, "Rows"), tags.unsigned(dataset, "Columns")),
         position_mm=tags.numbers(dataset, "ImagePositionPatient"),
         orientation=tags.numbers(dataset, "ImageOrientationPatient"),
@@ -196,13 +212,15 @@ def _slice(opened: Opened, path: Path) -> Slice:
         index=tags.unsigned(dataset, "ImageIndex"),
         lossy=tags.code(dataset, "LossyImageCompression") == "01"
         or dataset.file_meta.TransferSyntaxUID in _LOSSY,
-        plain_pixels=opened.plain_pixels,
+        plain_pixels=plain_pixels,
         plain_type=("<i2" if signed else "<u2") if plain == [16, 16, 1] else None,
         cut_short=opened.cut_short,
-        acquired_s=tags.to_clock_s(tags.code(dataset, "AcquisitionTime")),
+        acquired_s=acquired_s,
+        referred_to_s=referred_to.clock_s if referred_to and "FrameReferenceTime" not in dataset else None,
         frame_reference_ms=tags.number(dataset, "FrameReferenceTime"),
         frame_duration_ms=tags.number(dataset, "ActualFrameDuration"),
         decay_factor=tags.number(dataset, "DecayFactor"),
-        philips_suv_factor=factors[0],
+        suv_factor=frame.suv_factor or factors[0],
         philips_activity_factor=factors[1],
+        fault=frame.fault,
     )

@@ -19,7 +19,7 @@ MAX_ROWS = 4096
 LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])
 _SAME_PLACE_MM = 0.01
 _COSINE_TOLERANCE = 1e-3
-_EXPORT_STATIC = "Export one static reconstruction, a file for each slice"
+_EXPORT_STATIC = "Export one static reconstruction, or a single time frame"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -50,7 +50,7 @@ def stack_slices(series: Series) -> Stack:
     for piece in sorted(series.slices, key=lambda piece: float(normal @ piece.position_mm)):
         if not slices or normal @ np.subtract(piece.position_mm, slices[-1].position_mm) > _SAME_PLACE_MM:
             slices.append(piece)
-        elif piece.instance_uid == slices[-1].instance_uid:
+        elif (piece.instance_uid, piece.frame) == (slices[-1].instance_uid, slices[-1].frame):
             copies.append((len(slices) - 1, piece))
         else:
             cause = "several images lie at one position, as in a dynamic, gated or multi-phase series"
@@ -69,16 +69,24 @@ def _require_static(series: Series) -> None:
     header = series.header
     kinds = tags.codes(header, "SeriesType")
     if "SharedFunctionalGroupsSequence" in header or (tags.number(header, "NumberOfFrames") or 1) > 1:
-        name = "an enhanced multi-frame image"
-    elif "GATED" in kinds:
+        cause = "it has several frames, but is no enhanced multi-frame PET or CT that describes each of them"
+        raise BadInput(series.source, cause, "Export it with a file for each slice")
+    if "GATED" in kinds:
         name = "a gated series"
-    elif "DYNAMIC" in kinds and tags.unsigned(header, "NumberOfTimeSlices") != 1:
+    elif "DYNAMIC" in kinds and not _is_one_time_frame(series):
         name = "a dynamic series"
     elif series.is_picture:
         name = "a scout, projection or screenshot"
     else:
         return
     raise BadInput(series.source, f"it is {name}, which petgate does not read", _EXPORT_STATIC)
+
+
+def _is_one_time_frame(series: Series) -> bool:
+    """A frame that was exported by itself still counts the others."""
+    frames = {(piece.acquired_s, piece.frame_reference_ms, piece.referred_to_s) for piece in series.slices}
+    timed = len(frames) == 1 and next(iter(frames))[1:] != (None, None)
+    return timed or tags.unsigned(series.header, "NumberOfTimeSlices") == 1
 
 
 def _require_sound_files(series: Series) -> None:
@@ -89,6 +97,8 @@ def _require_sound_files(series: Series) -> None:
             raise BadInput(piece.path, cause, COPY_AGAIN)
         if piece.cut_short:
             raise BadInput(piece.path, "it is cut short (truncated)", COPY_AGAIN)
+        if piece.fault:
+            raise BadInput(piece.path, piece.fault, "Export it as classic PET, a file for each slice")
         geometry = (piece.position_mm, piece.orientation, piece.spacing_mm)
         if [len(part) for part in geometry] != [3, 6, 2] or not np.isfinite(sum(geometry, ())).all():
             raise BadInput(piece.path, "it lacks its position, orientation or pixel spacing", COPY_AGAIN)

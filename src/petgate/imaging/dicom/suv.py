@@ -1,6 +1,7 @@
 """The factors that take a PET series to SUVbw, SUL or Bq/mL, and the weight and dose behind them."""
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from statistics import fmean
 
@@ -9,7 +10,7 @@ from numpy.typing import NDArray
 
 from petgate.errors import BadInput
 from petgate.imaging.dicom import tags
-from petgate.imaging.dicom.decay import Decay, find_decay
+from petgate.imaging.dicom.decay import CORRECTIONS, Decay, find_decay
 from petgate.imaging.dicom.provenance import is_corrected
 from petgate.imaging.dicom.series import Series, tracer_item
 from petgate.imaging.dicom.stack import Stack
@@ -26,13 +27,16 @@ _QUANTITIES = {
     "weight_kg": ("weight", "--weight-kg", 2, 400),
     "height_cm": ("height", "--height-cm", 40, 260),
     "dose_mbq": ("injected dose", "--dose-mbq", 3, 3_000),
-    "uptake_min": ("uptake time", "--uptake-min", 1, 20_000),
+    "uptake_min": ("uptake time", "--uptake-min", 0, 20_000),
 }
 #: A dose typed as a smaller number than this may as well be millicuries.
 _SURELY_MBQ = 30
 _PER_YEAR = {"D": 365.25, "W": 365.25 / 7, "M": 12.0, "Y": 1.0}
 #: Anonymisers write 1900 or 1901 for a birth date.
 _PLACEHOLDER_BIRTH_YEAR = 1901
+
+#: The scanner's SUV factor and ours differ by rounding, and by up to three minutes of fluorine-18.
+_FACTORS_AGREE = 0.02
 
 _COUNTS = ("PROPCNTS", "PROPCPS", "CNTS", "CPS")
 _FORMULAS = {"LBM": Formula.JAMES_120, "LBMJAMES128": Formula.JAMES, "LBMJANMA": Formula.JANMAHASATIAN}
@@ -48,6 +52,8 @@ class Supplied:
     sex: str | None = None
     dose_mbq: float | None = None
     uptake_min: float | None = None
+    injection_time: str | None = None  # HH:MM[:SS], or with YYYY-MM-DD before it, on the scanner's clock
+    decay_correction: str | None = None  # START, ADMIN or NONE
 
     def __post_init__(self) -> None:
         for field, (name, option, low, high) in _QUANTITIES.items():
@@ -56,6 +62,21 @@ class Supplied:
                 raise BadInput(option, f"a {name} of {value:g} is implausible", f"Give {low} to {high}")
         if self.sex not in (None, "M", "F"):
             raise BadInput("--sex", "it is neither M nor F", "Give M or F")
+        if self.decay_correction not in (None, *CORRECTIONS):
+            raise BadInput("--decay-correction", "it is none of DICOM's three", "Give start, admin or none")
+        if self.injection_time is not None and self.injection is None:
+            raise BadInput("--injection-time", "it is no time", "Give it like 09:10:30, or 2024-03-05T09:10")
+        if self.injection_time is not None and self.uptake_min is not None:
+            raise BadInput("--injection-time", "--uptake-min says the same thing", "Give one of the two")
+
+    @property
+    def injection(self) -> tags.Moment | None:
+        match = re.fullmatch(r"(?:(\d{4}-\d\d-\d\d)[T ])?(\d?\d(?::\d\d){1,2})", self.injection_time or "")
+        if not match:
+            return None
+        day = tags.to_date(match[1].replace("-", "")) if match[1] else None
+        clock_s = tags.to_clock_s(match[2] if match[2][2] == ":" else f"0{match[2]}")
+        return None if clock_s is None or (match[1] and not day) else tags.Moment(day, clock_s)
 
 
 @dataclass(frozen=True)
@@ -100,7 +121,7 @@ def sex_of(series: Series, supplied: Supplied) -> str | None:
 
 
 def age_years(series: Series) -> float | None:
-    """At the scan: Patient's Age, or else by the dates. Ages over 89 are rare enough to identify, so read 90."""
+    """At the scan: Patient's Age, or else by the dates. Over 89 is rare enough to identify, so reads 90."""
     header = series.header
     stated = re.fullmatch(r"(\d{1,3}) ?([DWMY]?)", tags.code(header, "PatientAge").upper())
     born, scanned = (tags.to_date(tags.code(header, name)) for name in ("PatientBirthDate", "StudyDate"))
@@ -127,24 +148,28 @@ class Scaling:
     steps: tuple[str, ...]  # the derivation, in words
     decay: Decay | None
     lean_mass_kg: float | None
+    to_suv: float | None  # about what takes the scaled values to SUVbw; None if the header cannot say
+    weight_kg: float | None
 
 
 def find_scaling(stack: Stack, units: Units, supplied: Supplied, formula: Formula) -> Scaling:
+    """What takes each slice's rescaled values to `units`. `BadInput` if the header leaves a doubt."""
     series = stack.series
     if series.varying:
         cause = f"its slices disagree on {', '.join(sorted(series.varying))}"
         raise BadInput(series.source, cause, "Export it again, or edit every slice alike")
     factors, is_suv, first_step = _stored_scale(stack, units, supplied)
     steps, decay, lean_mass_kg = [first_step], None, None
+    back_to_suv = None if units is Units.BQML else 1.0
     if is_suv == (units is Units.BQML):
-        weight_g = 1000 * required_quantity(series, supplied, "weight_kg")
-        dose_bq = 1e6 * required_quantity(series, supplied, "dose_mbq")
-        decay = find_decay(series, stack.slices, supplied.uptake_min)
-        to_suv = weight_g / (dose_bq * decay.dose_left)
+        to_suv, decay = _suv_per_bqml(stack, supplied)
         factors = factors / to_suv if is_suv else factors * to_suv
         steps.append(
             "Bq/mL = SUVbw × decayed dose / weight" if is_suv else "SUVbw = Bq/mL × weight / decayed dose"
         )
+    if units is Units.BQML:
+        with suppress(BadInput):
+            back_to_suv = float(np.median(_suv_per_bqml(stack, supplied)[0]))
     if units is Units.SUL:
         sex = sex_of(series, supplied)
         if sex not in ("M", "F"):
@@ -156,7 +181,29 @@ def find_scaling(stack: Stack, units: Units, supplied: Supplied, formula: Formul
         _require_some_mass(series, lean_mass_kg, weight_kg)
         factors = factors * lean_mass_kg / weight_kg
         steps.append("SUL = SUVbw × lean body mass / weight")
-    return Scaling(factors, tuple(steps), decay, lean_mass_kg)
+        back_to_suv = weight_kg / lean_mass_kg
+    weight = known_quantity(series, supplied, "weight_kg")
+    return Scaling(factors, tuple(steps), decay, lean_mass_kg, back_to_suv, weight.value if weight else None)
+
+
+def _suv_per_bqml(stack: Stack, supplied: Supplied) -> tuple[NDArray[np.float64], Decay]:
+    series = stack.series
+    _require_one_injection(series)
+    weight_g = 1000 * required_quantity(series, supplied, "weight_kg")
+    dose_bq = 1e6 * required_quantity(series, supplied, "dose_mbq")
+    decay = find_decay(
+        series, stack.slices, supplied.uptake_min, supplied.injection, supplied.decay_correction
+    )
+    return weight_g / (dose_bq * decay.dose_left), decay
+
+
+def _require_one_injection(series: Series) -> None:
+    names = ("RadionuclideTotalDose", "RadiopharmaceuticalStartTime", "RadiopharmaceuticalStartDateTime")
+    items = series.header.get("RadiopharmaceuticalInformationSequence") or []
+    dosed = [item for item in items if tags.number(item, names[0])]
+    if (count := len({tuple(tags.code(item, name) for name in names) for item in dosed})) > 1:
+        cause = f"it lists {count} injections, and an SUV is for one dose at one time"
+        raise BadInput(series.source, cause, "Export it as SUV, or with only the injection that it shows")
 
 
 def _stored_scale(stack: Stack, wanted: Units, supplied: Supplied) -> tuple[NDArray[np.float64], bool, str]:
@@ -164,23 +211,51 @@ def _stored_scale(stack: Stack, wanted: Units, supplied: Supplied) -> tuple[NDAr
     series = stack.series
     units = tags.code(series.header, "Units").upper()
     ones = np.ones(len(stack.slices))
-    if units == "BQML":
-        return ones, False, "the rescaled values are Bq/mL"
     if units in ("GML", "CM2ML"):
         _require_as_normalised(series, wanted, supplied)
         factor, step = _to_body_weight(series, units, supplied)
         return ones * factor, True, step
     to_activity = np.array([piece.philips_activity_factor or 0 for piece in stack.slices])
+    to_suv = np.array([piece.suv_factor or 0 for piece in stack.slices])
+    activity_step = "Bq/mL = counts × Philips' activity factor (7053,1009)"
+    suv_step = "SUVbw = counts × Philips' SUV factor (7053,1000)"
+    if units == "BQML":
+        to_activity, activity_step = ones, "the rescaled values are Bq/mL"
+        suv_step = "SUVbw by its Real World Value Mapping"
+    has_suv = to_suv.min() > 0 and tags.code(series.header, "SUVType").upper() in ("", "BW")
     if to_activity.min() > 0:
-        return to_activity, False, "Bq/mL = counts × Philips' activity factor (7053,1009)"
-    to_suv = np.array([piece.philips_suv_factor or 0 for piece in stack.slices])
-    if to_suv.min() > 0 and tags.code(series.header, "SUVType").upper() in ("", "BW"):
+        checked = has_suv and _factors_agree(stack, supplied, to_suv / to_activity)
+        if checked or not has_suv or wanted is Units.BQML:
+            return to_activity, False, activity_step
+    if has_suv:
         _require_as_normalised(series, wanted, supplied)
-        return to_suv, True, "SUVbw = counts × Philips' SUV factor (7053,1000)"
+        return to_suv, True, suv_step
     if units in _COUNTS and is_corrected(series) is False and wanted is not Units.BQML:
         return ones, False, f"the uncorrected values ({units}) are scaled as if they were Bq/mL"
     stated = f"its units are {units[:16]!a}" if units else "it states no units"
     raise BadInput(series.source, f"{stated}, and no factor takes them to activity", _EXPORT_BQML)
+
+
+def _factors_agree(stack: Stack, supplied: Supplied, scanners: NDArray[np.float64]) -> bool:
+    """Whether weight, dose and times bear out the scanner's SUV for 1 Bq/mL; False if they are not all there.
+
+    If they belie it, either factor may be the wrong one, so that is `BadInput` whatever a user supplies.
+    """
+    ratios = []
+    for source in (Supplied(), supplied):
+        with suppress(BadInput):
+            ours = _suv_per_bqml(stack, source)[0] / scanners
+            ratios.append(float(ours[np.abs(np.log(ours)).argmax()]))
+    if not ratios or any(abs(ratio - 1) <= _FACTORS_AGREE for ratio in ratios):
+        return bool(ratios)
+    philips = stack.slices[0].philips_activity_factor
+    names = ("(7053,1009)", "(7053,1000)") if philips else ("(its mapping to Bq/mL)", "(that to SUVbw)")
+    cause = (
+        f"its two factors disagree: with its weight, dose and times, the activity factor {names[0]} gives "
+        f"an SUV {abs(ratios[0] - 1):.0%} {'above' if ratios[0] > 1 else 'below'} the SUV factor's {names[1]}"
+    )
+    remedy = "Check the weight, dose and injection time on the scanner, and export it again"
+    raise BadInput(stack.series.source, cause, remedy)
 
 
 def _require_as_normalised(series: Series, wanted: Units, supplied: Supplied) -> None:
@@ -191,7 +266,8 @@ def _require_as_normalised(series: Series, wanted: Units, supplied: Supplied) ->
         if (value := getattr(supplied, field)) and (typed := from_header(series, field))
         if abs(value / typed.value - 1) > 1e-3
     ]
-    if changed or (wanted is not Units.BQML and (supplied.uptake_min or supplied.dose_mbq)):
+    for_decay = (supplied.uptake_min, supplied.injection_time, supplied.decay_correction, supplied.dose_mbq)
+    if changed or (wanted is not Units.BQML and any(value is not None for value in for_decay)):
         cause = "it is stored as SUV, which the scanner worked out with its own weight, dose and times"
         raise BadInput(series.source, cause, "Leave out those options, or export the series in Bq/mL")
 

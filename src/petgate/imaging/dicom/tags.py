@@ -3,13 +3,41 @@
 import math
 import re
 from dataclasses import dataclass
-from datetime import date
+from datetime import date, datetime, time, timedelta
 from functools import cache
 from typing import Any
 
 from pydicom import Dataset
 from pydicom.multival import MultiValue
 from pydicom.tag import BaseTag, Tag
+
+DAY_S = 86_400
+
+
+@dataclass(frozen=True)
+class Moment:
+    """A DateTime value, or a Time value with no `day`."""
+
+    day: date | None
+    clock_s: float  # since midnight
+    zone_s: int | None = None  # ahead of UTC; None where it is written without an offset
+
+    def after(self, seconds: float) -> "Moment":
+        days, clock_s = divmod(self.clock_s + seconds, DAY_S)
+        ordinal = self.day.toordinal() + int(days) if self.day else 0
+        day = date.fromordinal(ordinal) if 0 < ordinal <= date.max.toordinal() else None
+        return Moment(day, clock_s, self.zone_s)
+
+    def in_zone(self, zone_s: int | None) -> "Moment":
+        """Unchanged unless both zones are known."""
+        if zone_s is None or self.zone_s is None:
+            return self
+        moved = self.after(zone_s - self.zone_s)
+        return Moment(moved.day, moved.clock_s, zone_s)
+
+    def to_datetime(self) -> datetime:
+        """On today's date if it has none."""
+        return datetime.combine(self.day or date.today(), time()) + timedelta(seconds=self.clock_s)
 
 
 @dataclass(frozen=True)
@@ -106,8 +134,29 @@ def _private_place(dataset: Dataset, tag: PrivateTag) -> int | None:
 
 def to_clock_s(written: str) -> float | None:
     """Seconds since midnight of a TM value. An hour without its minutes is too coarse to decay by."""
-    match = re.fullmatch(r"([01]\d|2[0-3]):?([0-5]\d)(?::?([0-6]\d(?:\.\d*)?))?(?:[+-]\d{4})?", written)
+    match = re.fullmatch(r"([01]\d|2[0-3]):?([0-5]\d)(?::?([0-6]\d(?:\.\d*)?))?(?:[+-]\d\d:?\d\d)?", written)
     return int(match[1]) * 3600 + int(match[2]) * 60 + float(match[3] or 0) if match else None
+
+
+def to_zone_s(written: str) -> int | None:
+    """The offset from UTC that a value ends in."""
+    match = re.search(r"([+-])(0\d|1[0-4]):?([0-5]\d)$", written)
+    return int(f"{match[1]}1") * (int(match[2]) * 3600 + int(match[3]) * 60) if match else None
+
+
+def to_moment(written: str) -> Moment | None:
+    """Of a DT value; None unless it goes down to the minute."""
+    clock_s = to_clock_s(written[8:])
+    return None if clock_s is None else Moment(to_date(written), clock_s, to_zone_s(written))
+
+
+def local_moment(dataset: Dataset, name: str) -> Moment | None:
+    """A DT value in the zone that the file states for its plain times, or else in that of its acquisition."""
+    moment = to_moment(code(dataset, name))
+    if moment is None or moment.zone_s is None:
+        return moment
+    zone_s = to_zone_s(code(dataset, "TimezoneOffsetFromUTC"))
+    return moment.in_zone(to_zone_s(code(dataset, "AcquisitionDateTime")) if zone_s is None else zone_s)
 
 
 def to_date(written: str) -> date | None:

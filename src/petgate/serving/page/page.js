@@ -30,7 +30,7 @@ function element(tag, ...children) {
 function showProblem(problem) {
   // The server was not told the files' names.
   const detail = problem.message
-    .replace(/\b(scan|ct)\.(zip|nii\.gz|nii)\b/, (called, field) => $(field).files[0]?.name ?? called)
+    .replace(/\b(scan|ct)\.(zip|dcm|nii\.gz|nii)\b/, (called, field) => $(field).files[0]?.name ?? called)
     .replace("?allow_unvalidated=true", "“Accept an unvalidated scan”")
     .replace("?threshold", "“Threshold”");
   $("problem").querySelector("h2").textContent = HEADINGS[problem.status] ?? "Something went wrong";
@@ -141,7 +141,7 @@ function showResult(task, name, { says, file, view, before, after }) {
     `By ${says("Model")}, ${champion ? "the champion" : "unpromoted"}; latest verdict: ${says("Verdict")}. ` +
     `${view.shape.join("×")} voxels of ${view.spacing_mm.map((mm) => Number(mm.toPrecision(3))).join("×")} mm.`;
   $("download").href = URL.createObjectURL(file);
-  $("download").download = `${name.replace(/\.(nii(\.gz)?|zip)$/i, "")}-${TASKS[task].made}.nii.gz`;
+  $("download").download = `${name.replace(/\.(nii(\.gz)?|zip|dcm)$/i, "")}-${TASKS[task].made}.nii.gz`;
   $("legend").hidden = task !== "fepu";
   $("hint").textContent =
     "Move through slices with the wheel, or the arrow keys on the slider. Point at a voxel to read it.";
