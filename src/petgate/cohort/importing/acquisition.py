@@ -3,8 +3,8 @@
 import math
 
 from petgate.imaging.dicom import tags
-from petgate.imaging.dicom.decay import first_acquired_s
 from petgate.imaging.dicom.series import Series
+from petgate.imaging.dicom.timeline import first_acquired_s
 from petgate.settings import Record
 
 _DAY_S = 86_400

@@ -28,6 +28,7 @@ from petgate.cohort.importing.source import (
 from petgate.cohort.manifest import OLDEST_AGE, Scan, in_time_order, read_cohort, visits_by_patient
 from petgate.cohort.simulated import is_simulated
 from petgate.errors import BadInput
+from petgate.imaging.dicom.file import is_dicom
 from petgate.imaging.dicom.folder import choose_ct, choose_pet, series_in
 from petgate.imaging.dicom.series import Series, list_files
 from petgate.imaging.dicom.suv import Supplied, from_header
@@ -71,7 +72,7 @@ def _exam(scan: Scan, table: Path, names: NameMap) -> Exam:
     try:
         for column in ("ac", "nac", "ct"):
             path = getattr(scan, column)
-            if path and not _existing(path).is_dir():
+            if path and not is_dicom(_existing(path)):
                 load = partial(read_ct if column == "ct" else read_pet, path)
                 images[column] = SourceImage(load, hashing.of_path(path), is_simulated(path))
             elif path and column == "ct":

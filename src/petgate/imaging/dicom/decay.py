@@ -21,7 +21,6 @@ from petgate.imaging.dicom.timeline import (
     later_by_s,
     zone_difference_s,
 )
-from petgate.imaging.dicom.timeline import first_acquired_s as first_acquired_s
 
 CORRECTIONS = ("START", "ADMIN", "NONE")
 #: From rubidium-82 to germanium-68 phantoms.
@@ -229,9 +228,10 @@ def _earlier_start(line: Timeline, best: Account, injections_s: list[float]) -> 
 def _two_starts(line: Timeline, best: Account, rival: Account, injections_s: list[float]) -> BadInput:
     apart_s = best.at_s - rival.at_s
     at_injection = any(abs(rival.at_s - at_s) < line.agreement_s for at_s in injections_s)
+    moment = "the injection," if at_injection else "a moment"
     cause = (
-        f"it says that decay is corrected to the scan's start, as given by {best.origin}, but by "
-        f"{rival.origin} it is corrected to {'the injection, ' * at_injection}{_minutes(apart_s)} "
+        f"it says that decay is corrected to when the scan began, as given by {best.origin}, but by "
+        f"{rival.origin} it is corrected to {moment} {_minutes(apart_s)} "
         f"{'earlier' if apart_s > 0 else 'later'}, so decay might count twice"
     )
     if at_injection and abs(best.at_s - line.first_frame_s) < line.agreement_s:
