@@ -3,7 +3,9 @@
 By default 70 kg are given 350 MBq exactly one half-life before the scan, so that SUVbw = Bq/mL / 2,500.
 """
 
+import tempfile
 import warnings
+from pathlib import Path
 
 import highdicom
 import numpy as np
@@ -109,6 +111,82 @@ def private(group, creator, **values):
             block.add_new(int(offset[1:], 16), "LO", value)
 
     return edit
+
+
+def write_legacy_pet(folder, stored=None, **options):
+    """The series of `write_pet`, converted by highdicom into one Legacy Converted Enhanced PET file."""
+    with tempfile.TemporaryDirectory() as scratch, warnings.catch_warnings(action="ignore"):
+        slices = map(pydicom.dcmread, sorted(write_pet(Path(scratch), stored, **options).iterdir()))
+        image = highdicom.legacy.LegacyConvertedEnhancedPETImage(
+            list(slices), uid.generate_uid(), 4, uid.generate_uid(), 1
+        )
+    folder.mkdir(parents=True, exist_ok=True)
+    image.save_as(folder / f"{image.SOPInstanceUID[-8:]}.dcm")
+    return folder
+
+
+def mapping(unit, slope, **tags):
+    """An item of a Real World Value Mapping Sequence, for a UCUM unit."""
+    code = _item(CodeValue=unit, CodingSchemeDesignator="UCUM", CodeMeaning=unit)
+    line = {"RealWorldValueSlope": slope and float(slope), "RealWorldValueIntercept": 0.0}
+    return _item(MeasurementUnitsCodeSequence=[code], **line | tags)
+
+
+_ENHANCED = {
+    **{"SOPClassUID": uid.EnhancedPETImageStorage, "Modality": "PT", "SeriesDescription": "WB AC"},
+    **{"ImageType": ["ORIGINAL", "PRIMARY", "WHOLE_BODY", "NONE"], "AcquisitionDateTime": "20240305110000"},
+    **{"StudyDate": "20240305", "SeriesDate": "20240305", "AcquisitionTime": None},
+    **dict.fromkeys(("DecayCorrected", "AttenuationCorrected", "ScatterCorrected"), "YES"),
+    **{"SensitivityCalibrated": "YES", "DecayCorrectionDateTime": "20240305110000"},
+    **{"FrameAcquisitionDateTime": "20240305110000", "FrameReferenceDateTime": "20240305110229.6"},
+    **{"FrameAcquisitionDuration": 300_000.0, "RescaleType": "US", "RadionuclideTotalDose": 350},
+    **{"RadiopharmaceuticalStartTime": None, "RadiopharmaceuticalStartDateTime": "20240305091000"},
+}
+_FUNCTIONAL_GROUPS = {
+    "PixelMeasuresSequence": ("PixelSpacing", "SliceThickness"),
+    "PlanePositionSequence": ("ImagePositionPatient",),
+    "PlaneOrientationSequence": ("ImageOrientationPatient",),
+    "PixelValueTransformationSequence": ("RescaleSlope", "RescaleIntercept", "RescaleType"),
+    "FrameContentSequence": (
+        "FrameAcquisitionDateTime",
+        "FrameReferenceDateTime",
+        "FrameAcquisitionDuration",
+    ),
+    "PETFrameCorrectionFactorsSequence": ("DecayFactor",),
+    "PETReconstructionSequence": ("ReconstructionAlgorithm", "NumberOfIterations", "NumberOfSubsets"),
+    None: ("RealWorldValueMappingSequence",),
+}
+
+
+def write_enhanced_pet(folder, stored=None, unit="Bq/ml", step=(0, 0, 4), edit=None, **given):
+    """The exam of `write_pet` as one Enhanced PET file. A tag given as a function takes the frame's index."""
+    stored = stored_values() if stored is None else stored
+    tags = _COMMON | _TRACER | _ENHANCED
+    tags |= {"SeriesInstanceUID": uid.generate_uid(), "SOPInstanceUID": uid.generate_uid()}
+    tags |= {"ImagePositionPatient": lambda index: np.multiply(step, index).tolist()} | given
+    slope = tags["RescaleSlope"]
+    mapped = (lambda index: [mapping(unit, slope(index))]) if callable(slope) else [mapping(unit, slope)]
+    tags.setdefault("RealWorldValueMappingSequence", mapped)
+    tags = {name: value for name, value in tags.items() if value is not None}
+    shared, frames = Dataset(), [Dataset() for _ in stored]
+    with warnings.catch_warnings(action="ignore"):
+        for group, names in _FUNCTIONAL_GROUPS.items():
+            values = {name: tags.pop(name) for name in names if name in tags}
+            varies = group == "FrameContentSequence" or any(map(callable, values.values()))
+            for index, holder in enumerate((frames if varies else [shared]) if values else []):
+                own = {name: value(index) if callable(value) else value for name, value in values.items()}
+                holder.update({group: [_item(**own)]} if group else own)
+        tracer = _item(**{name: tags.pop(name) for name in _TRACER if name in tags})
+        dataset = _item(**tags, RadiopharmaceuticalInformationSequence=[tracer])
+        dataset.SharedFunctionalGroupsSequence, dataset.PerFrameFunctionalGroupsSequence = [shared], frames
+        dataset.NumberOfFrames, dataset.Rows, dataset.Columns = stored.shape
+        dataset.add_new("PixelData", "OW", stored.astype("<i2").tobytes())
+        _add_meta(dataset)
+        if edit:
+            edit(dataset)
+        folder.mkdir(parents=True, exist_ok=True)
+        dataset.save_as(folder / f"{dataset.SOPInstanceUID[-8:]}.dcm", enforce_file_format=True)
+    return folder
 
 
 def square(x, y, z, half):

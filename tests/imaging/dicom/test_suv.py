@@ -1,3 +1,5 @@
+from copy import deepcopy
+
 import numpy as np
 import pytest
 from dicom_files import BQML_PER_SUV, HALF_LIFE_S, NAC, private, stored_values, write_pet
@@ -6,10 +8,11 @@ from hypothesis import strategies as st
 from scipy.integrate import quad
 
 from petgate.errors import BadInput
+from petgate.imaging.dicom.convert import convert_series
 from petgate.imaging.dicom.folder import series_in
-from petgate.imaging.dicom.suv import age_years
+from petgate.imaging.dicom.suv import Supplied, age_years
 from petgate.imaging.read import read_pet
-from petgate.imaging.units import lean_body_mass_kg
+from petgate.imaging.units import Units, lean_body_mass_kg
 
 SUV = stored_values() / BQML_PER_SUV
 GE = {"Manufacturer": "GE MEDICAL SYSTEMS"}
@@ -29,6 +32,18 @@ def suv_of(folder, **tags):
 
 def ge(scan, injection="091000"):
     return GE | {"edit": private(0x0009, "GEMS_PETD_01", x0D=f"19991231{scan}", x3B=f"19991231{injection}")}
+
+
+def philips(suv="0.0001", activity="0.25"):
+    edit = private(0x7053, "Philips PET Private Group", x00=suv, x09=activity)
+    return {"Units": "CNTS", "RescaleSlope": 4, "edit": edit}
+
+
+def second_injection(dataset):
+    dataset.RadiopharmaceuticalInformationSequence.append(
+        deepcopy(dataset.RadiopharmaceuticalInformationSequence[0])
+    )
+    dataset.RadiopharmaceuticalInformationSequence[1].RadiopharmaceuticalStartTime = "103000"
 
 
 def clock(seconds):
@@ -88,6 +103,11 @@ SAME_SUV = {
         "RescaleSlope": 4,
         "edit": private(0x7053, "Philips PET Private Group", x00="0", x09="0.25"),
     },
+    "Philips, both factors": philips(),
+    "Philips, both factors and no dose": philips() | {"RadionuclideTotalDose": None},
+    "Philips, both factors and no weight": philips() | {"PatientWeight": 0},
+    "Philips, both factors and no injection time": philips() | {"RadiopharmaceuticalStartTime": None},
+    "Philips, an SUV factor that is rounded": philips(suv="0.0001015"),
     "Philips SUV": {"Units": "CNTS", "edit": private(0x7053, "Philips PET Private Group", x00="0.0004")},
 }
 
@@ -125,6 +145,12 @@ REFUSED = {
     "NONE without frame lengths": (UNDECAYED | {"ActualFrameDuration": None}, "duration"),
     "START yet decayed to the injection": (BEDS | {"DecayFactor": 2.03}, "twice"),
     "corrected counts": ({"Units": "CNTS"}, "CNTS"),
+    "Philips factors 5% apart": (philips(activity="0.2375"), "5% below the SUV factor"),
+    "Philips factors that show an injection in UTC": (
+        philips() | {"RadiopharmaceuticalStartTime": "081000"},
+        "46% above the SUV factor",
+    ),
+    "two injections": ({"edit": second_injection}, "2 injections"),
     "no units": ({"Units": None}, "no units"),
     "unknown SUV type": ({"Units": "GML", "SUVType": "XYZ"}, "XYZ"),
     "lean SUV without a sex": ({"Units": "GML", "SUVType": "LBM", "PatientSex": None}, "sex"),
@@ -233,3 +259,59 @@ def test_correction_is_judged_by_all_the_evidence(tmp_path, tags, corrected):
 )
 def test_the_age_is_the_stated_one_or_else_by_the_dates(tmp_path, tags, years):
     assert age_years(series_in(write_pet(tmp_path, stored_values()[:1], **tags))[0]) == years
+
+
+@pytest.mark.parametrize("units", list(Units))
+@pytest.mark.parametrize("supplied", [{}, {"dose_mbq": 350}, {"weight_kg": 80, "uptake_min": 110}])
+def test_no_option_picks_between_philips_factors_that_disagree(tmp_path, units, supplied):
+    with pytest.raises(BadInput, match="factors disagree"):
+        convert_series(
+            write_pet(tmp_path / "pet", **philips(activity="0.3")),
+            tmp_path / "out.nii",
+            units,
+            Supplied(**supplied),
+        )
+
+
+def test_a_new_weight_counts_where_the_philips_factors_agree(tmp_path):
+    done = convert_series(write_pet(tmp_path / "pet", **philips()), tmp_path / "out.nii", None, Supplied(77))
+    assert done.volume.array.max() == pytest.approx(1.1 * SUV.max())
+
+
+def patient():
+    """30 L at an SUV of 1, and 0.4 L of urine at 40, in voxels of 50 mL; stored as SUV × 500."""
+    suv = np.ones((6, 10, 10))
+    suv[:2, :2, :2] = 40
+    return {"stored": 500 * suv, "PixelSpacing": [50, 50], "step": (0, 0, 20), "RescaleSlope": 5}
+
+
+@pytest.mark.parametrize("units", list(Units))
+@pytest.mark.parametrize(
+    ("tags", "fault"),
+    [
+        ({"RescaleSlope": 0.005}, "SUVmax comes out at 0.04"),
+        ({"RescaleSlope": 5000}, "SUVmax comes out at 4e"),
+        ({"RescaleSlope": 2e-6, "Units": "GML"}, "below SUV 0.02"),
+        ({"RescaleSlope": 5, "Units": "GML"}, "SUVmax comes out at 1e"),
+        ({"RescaleSlope": 0.005, "CorrectedImage": None}, "below SUV 0.005"),
+        ({"RadionuclideTotalDose": 350e6 / 37}, "times the injected dose"),
+        ({"stored": np.zeros((6, 10, 10))}, "SUVmax comes out at 0,"),
+    ],
+)
+def test_an_suv_that_no_patient_can_have_is_refused_in_any_unit(tmp_path, tags, fault, units):
+    with pytest.raises(BadInput, match=f"{fault}.*no patient"):
+        convert_series(write_pet(tmp_path / "pet", **patient() | tags), tmp_path / "out.nii", units)
+    assert not (tmp_path / "out.nii").exists()
+
+
+@pytest.mark.parametrize(
+    ("tags", "tissue_suv"),
+    [
+        ({}, 1),
+        ({"RescaleSlope": 0.5}, 0.1),  # the legs, in a tracer that muscle does not take up
+        (NAC | {"RescaleSlope": 0.005}, 0.001),
+        ({"CorrectedImage": ["DECY"], "RescaleSlope": 0.005}, 0.001),
+    ],
+)
+def test_a_faint_patient_and_any_uncorrected_image_are_possible(tmp_path, tags, tissue_suv):
+    assert np.median(suv_of(tmp_path, **patient() | tags)) == pytest.approx(tissue_suv)
