@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from petgate.cohort.manifest import (
     Scan,
+    evidence_sha256,
     in_time_order,
     parse_cohort,
     read_cohort,
@@ -114,3 +115,33 @@ def test_visits_are_ordered_by_day_then_name_and_never_by_row(visits, expected):
     ordered = in_time_order(scans)
     assert (ordered and [scan.visit for scan in ordered]) == expected
     assert visits_by_patient(scans) == visits_by_patient(scans[::-1])
+
+
+@pytest.mark.parametrize(
+    ("cell", "years"),
+    [
+        ("63", 63),
+        ("63,5", 63.5),
+        ("063Y", 63),
+        ("63 years", 63),
+        ("18M", 1.5),
+        (">89", 90),
+        ("90+", 90),
+        ("0", 0),
+    ],
+)
+@pytest.mark.parametrize("heading", ["age", "Age (years)"])
+def test_an_age_is_read_as_people_and_dicom_write_it(tmp_path, heading, cell, years):
+    (tmp_path / "cohort.csv").write_text(f"patient;{heading}\na;{cell}\n")
+    assert read_cohort(tmp_path / "cohort.csv").scans[0].age == years
+
+
+@pytest.mark.parametrize("cell", ["60-69", "adult", "65+", "756"])
+def test_a_table_with_its_own_notes_on_age_opens_and_keeps_them_and_its_hash(tmp_path, cell):
+    path = tmp_path / "cohort.csv"
+    path.write_text(f"patient,age,Age (years)\na,{cell},1\nb,50,2\n")
+    first, second = read_cohort(path).scans
+    assert (first.age, second.age) == (None, 50)
+    assert evidence_sha256([first, second]) == evidence_sha256([Scan("a"), Scan("b")])
+    write_cohort(path, [first, second])
+    assert f",{cell},1\n" in path.read_text()

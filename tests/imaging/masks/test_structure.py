@@ -29,7 +29,7 @@ def distances(shape, affine, centre):
 @pytest.fixture
 def pet(tmp_path):
     """Voxel (slice, row, column) lies at LPS 4 × (column, row, slice)."""
-    return read_pet(write_pet(tmp_path / "pet", np.ones((12, 16, 16))))
+    return read_pet(write_pet(tmp_path / "pet", np.full((12, 16, 16), 2500)))
 
 
 def as_stored(pet, structure):

@@ -50,12 +50,13 @@ _SIDES = {
     Organ.KIDNEY_RIGHT: (-0.15, np.inf),
     Organ.LIVER: (-0.15, np.inf),
     Organ.HEART: (-np.inf, 0.2),
-    Organ.BLADDER: (-0.3, 0.3),
+    **dict.fromkeys((Organ.BRAIN, Organ.BLADDER), (-0.3, 0.3)),
 }
 #: Air-filled lung takes up no more than the body at large, of any tracer.
 _HOTTEST_LUNG = 2.0
 #: Raised arms have about this many times the brain's volume above it, at most.
 _MOST_ABOVE_BRAIN = 5.0
+_LARGEST_BRAIN_ML = 2_200.0
 
 
 @dataclass(frozen=True)
@@ -63,6 +64,7 @@ class _Measures:
     bottom: float  # these three in slices
     middle: float
     top: float
+    volume_ml: float
     share: float  # of the body's cross-section, at most
     rightward: float  # from the midline, in radii of the body
     uptake: float  # over the body's, by their medians
@@ -82,18 +84,21 @@ def require_anatomy(organs: NDArray[Any], ac: Volume, source: Path | str, declar
     """
     steps = [max(int(_COARSEST_MM / mm), 1) for mm in ac.spacing_mm]
     coarse = tuple(slice(None, None, step) for step in steps)
-    organs, suv = organs[coarse], ac.array[coarse]
+    organs, suv, voxel_ml = organs[coarse], ac.array[coarse], ac.voxel_ml * float(np.prod(steps))
     has_body = bool((organs == Organ.REST).any())
     misfits = list(_body_misfits(organs, suv)) if has_body else []
     if not misfits and (organs > Organ.REST).any():
         body = organs > 0 if has_body else (organs > 0) | (suv > SKIN_SUV)
-        found = {
-            organ: _measure(mask, body, suv)
+        found: dict[Organ, _Measures] = {
+            organ: _measure(mask, body, suv, voxel_ml)
             for organ in Organ
             if organ is not Organ.REST
-            if np.count_nonzero(mask := organs == organ) * ac.voxel_ml * np.prod(steps) >= _SMALLEST_ML
+            if np.count_nonzero(mask := organs == organ) * voxel_ml >= _SMALLEST_ML
         }
         oddities = dict(_oddities(found))
+        # Few tracers but FDG enter the brain, so a cold one only bears out another doubt.
+        if oddities and Organ.BRAIN in found and found[Organ.BRAIN].uptake < 1:
+            oddities["uptake"] = f"the {_named(Organ.BRAIN)} has less uptake than the body"
         if not (has_body or declared):
             oddities["body"] = f"there is no {_named(Organ.REST)}"
         misfits = list(_impossibilities(found)) or [*oddities.values()] * (len(oddities) > 1)
@@ -127,7 +132,9 @@ def _body_misfits(organs: NDArray[Any], suv: NDArray[Any]) -> Iterator[str]:
         yield f"the {_named(Organ.REST)} does not surround the organs"
 
 
-def _measure(mask: NDArray[np.bool_], body: NDArray[np.bool_], suv: NDArray[Any]) -> _Measures:
+def _measure(
+    mask: NDArray[np.bool_], body: NDArray[np.bool_], suv: NDArray[Any], voxel_ml: float
+) -> _Measures:
     x, _, z = np.nonzero(mask)
     areas = np.count_nonzero(body, axis=(0, 1))
     own = np.bincount(z, minlength=len(areas))
@@ -138,6 +145,7 @@ def _measure(mask: NDArray[np.bool_], body: NDArray[np.bool_], suv: NDArray[Any]
         bottom,
         middle,
         top,
+        volume_ml=len(z) * voxel_ml,
         share=float(own.max() / areas[own.argmax()]),
         rightward=float((x.mean() - midline) / np.sqrt(areas[z].mean() / np.pi)),
         uptake=float(np.median(suv[mask]) / max(np.median(suv[body]), 1e-6)),
@@ -177,6 +185,8 @@ def _oddities(found: Mapping[Organ, _Measures]) -> Iterator[tuple[str, str]]:
     brain, lung, heart = map(found.get, (Organ.BRAIN, *_CHEST))
     if brain and brain.above > _MOST_ABOVE_BRAIN:
         yield "level", f"the {_named(Organ.BRAIN)} is not in the head"
+    if brain and brain.volume_ml > _LARGEST_BRAIN_ML:
+        yield "size", f"the {_named(Organ.BRAIN)} is too large, at {brain.volume_ml:,.0f} mL"
     if lung and heart and lung.whole and heart.top > lung.top:
         yield "level", f"the {_named(Organ.HEART)} reaches higher than the {_named(Organ.LUNG)}"
     if lung and lung.uptake > _HOTTEST_LUNG:

@@ -91,7 +91,8 @@ def _code(item: Dataset) -> Code:
 
 
 def _meaning(code: Code) -> str | None:
-    from pydicom.sr.coding import snomed_mapping  # its dictionaries are slow to import
+    # Its dictionaries are slow to import.
+    from pydicom.sr.coding import snomed_mapping  # type: ignore[attr-defined]
 
     scheme, value = code
     translated = snomed_mapping.get(scheme, {}).get(value, "")

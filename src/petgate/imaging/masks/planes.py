@@ -26,9 +26,13 @@ class Planes:
     index: NDArray[np.int64]
 
     @property
-    def has_neighbours(self) -> bool:
-        """Whether two of the heights are one step apart, which bears the step out."""
-        return bool((np.diff(np.unique(self.index)) == 1).any())
+    def neighbours(self) -> int:
+        """How many pairs of heights are one step apart. Each bears the step out."""
+        return int((np.diff(np.unique(self.index)) == 1).sum())
+
+    @property
+    def gaps(self) -> int:
+        return len(np.unique(self.index)) - 1 - self.neighbours
 
 
 def slice_normal(image: Volume, near: NDArray[np.float64]) -> NDArray[np.float64]:
@@ -53,11 +57,14 @@ def on_slices(heights_mm: Heights, normal: NDArray[np.float64], image: Volume) -
         return None
     planes = nearest_slices(heights_mm, normal, image)
     astray_mm = heights_mm - planes.first_mm - planes.index * planes.step_mm
-    tolerance_mm = min(COARSE_ROUNDING_MM * np.abs(normal).sum(), 0.45 * planes.step_mm)
-    one_height_each = all(
-        np.ptp(astray_mm[planes.index == index]) <= tolerance_mm for index in np.unique(planes.index)
-    )
-    return planes if one_height_each and np.abs(astray_mm).max() <= tolerance_mm else None
+    tolerance_mm = COARSE_ROUNDING_MM * np.abs(normal).sum()
+    if any(np.ptp(astray_mm[planes.index == index]) > tolerance_mm for index in np.unique(planes.index)):
+        return None  # thinner slices than the image's
+    if planes.neighbours and np.allclose(heights_mm, np.rint(heights_mm), 0, 1e-6):
+        tolerance_mm = 1.0  # whole millimetres may have been cut, not rounded
+    if planes.step_mm < 2 * COARSE_ROUNDING_MM:  # any height is that near to a slice so thin
+        tolerance_mm = ROUNDING_MM / 2
+    return planes if np.abs(astray_mm).max() <= min(tolerance_mm, 0.45 * planes.step_mm) else None
 
 
 def at_spacing(heights_mm: Heights, step_mm: float) -> Planes | None:

@@ -150,14 +150,20 @@ def _slices(
     of_source, of_pet, of_ct = (
         image and planes.on_slices(heights_mm, normal, image) for image in (drawn_on, grid, ct)
     )
-    if found := of_source or next((one for one in (of_pet, of_ct) if one and one.has_neighbours), None):
-        return found
-    if of_pet and not any(contour.image_uid for contour in contours):
+    if of_source:
+        return of_source
+    far_apart = planes.closest_mm(heights_mm) > planes.THICKEST_SLICE_MM
+    own = None if far_apart else planes.at_own_spacing(heights_mm)
+    # Heights on other slices can lie near an image's by chance, but then they leave more gaps.
+    for found in (of_pet, of_ct):
+        if found and found.neighbours and (not own or found.gaps <= own.gaps):
+            return found
+    if of_pet and not of_pet.neighbours and not any(contour.image_uid for contour in contours):
         return of_pet
-    if planes.closest_mm(heights_mm) > planes.THICKEST_SLICE_MM:
+    if far_apart:
         return planes.nearest_slices(heights_mm, normal, grid)
-    if own := planes.at_own_spacing(heights_mm) or of_pet:
-        return own
+    if found := own or of_pet:
+        return found
     raise BadInput(path, "a structure's contours are unevenly spaced", _EXPORT_SEG)
 
 

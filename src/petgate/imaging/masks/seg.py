@@ -45,12 +45,14 @@ def read_seg(path: Path, *images: Volume | None) -> list[Structure]:
         require_within_limit((dataset.Rows, dataset.Columns, dataset.NumberOfFrames), path)
         require_decodable(dataset, path)
         frames = _frames(dataset, [image for image in images if image], path)
-        require_within_limit((dataset.Rows, dataset.Columns, np.ptp(frames.slices) + 1), path)
+        require_within_limit((dataset.Rows, dataset.Columns, int(np.ptp(frames.slices)) + 1), path)
         described = {int(item.SegmentNumber): item for item in dataset.SegmentSequence}
         meanings = {
             number: (label := tags.text(item, "SegmentLabel"), coded_role(item, label))
             for number, item in described.items()
         }
+        for measures in _group(dataset, "PixelMeasuresSequence"):
+            measures.SliceThickness = 1  # highdicom demands one, though it only decodes the frames here
         seg = highdicom.seg.Segmentation.from_dataset(dataset, copy=False)
         return [
             Structure(meanings[number][0], partial(_draw, seg, frames, number, path), meanings[number][1])
@@ -120,14 +122,14 @@ def _slices(
     # Some writers state as the spacing the distance between the frames that they have kept.
     believable = 0 < spacing_mm <= max(THICKEST_SLICE_MM, 1.5 * thickness_mm)
     stated = planes.at_spacing(heights_mm, spacing_mm) if believable else None
+    by_thickness = planes.at_spacing(heights_mm, thickness_mm) if thickness_mm else None
     of_images = (planes.on_slices(heights_mm, normal, one) for one in images if _has_pixels(one, pixel_mm))
-    of_image = next(filter(None, of_images), None)
-    if of_image and not (stated and stated.has_neighbours and abs(spacing_mm - thickness_mm) < 0.01):
+    of_image, described = next(filter(None, of_images), None), by_thickness if thickness_mm else stated
+    if of_image and (of_image.neighbours or not (described and described.neighbours)):
         return of_image
-    if stated:
+    if stated and (stated.neighbours or abs(spacing_mm - thickness_mm) < 0.01 or not by_thickness):
         return stated
     # Slices may overlap or leave gaps, so their thickness counts only where the frames show no spacing.
-    by_thickness = planes.at_spacing(heights_mm, thickness_mm) if thickness_mm else None
     if planes.closest_mm(heights_mm) <= THICKEST_SLICE_MM:
         own = planes.at_own_spacing(heights_mm)
         if found := by_thickness if by_thickness and len(set(by_thickness.index)) == 2 else own:
