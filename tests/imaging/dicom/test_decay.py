@@ -79,7 +79,12 @@ class Exam:
             return {"uptake_min": max(self.start_s, 0) / 60}
         if "--injection-time" in remedy:
             return {"injection_time": self.at(0, "%Y-%m-%dT%H:%M:%S" if "date and" in remedy else "%H:%M:%S")}
-        return {"decay_correction": self.corrected_to} if "--decay-correction" in remedy else {}
+        to_injection = self.corrected_to == "START" and abs(self.start_s) < 200
+        return (
+            {"decay_correction": "ADMIN" if to_injection else self.corrected_to}
+            if "--decay-correction" in remedy
+            else {}
+        )
 
 
 def convert(folder, **supplied):
@@ -106,6 +111,11 @@ def siemens(time):
 
 def ge(scan, injection="100000"):
     return GE | {"edit": private(0x0009, "GEMS_PETD_01", x0D=f"20240305{scan}", x3B=f"20240305{injection}")}
+
+
+def stopped(time):
+    tags = {"RadiopharmaceuticalStopTime": time}
+    return lambda dataset: dataset.RadiopharmaceuticalInformationSequence[0].update(tags)
 
 
 def injected(date_time, time=None, **tags):
@@ -188,6 +198,11 @@ READ = {
     "a Start Time with an offset": (injected(None, "090000+0000", TimezoneOffsetFromUTC="+0100"), 60),
     "a local offset, and no other": (injected("100000+0900"), 60),
     "injected before summer time began": (injected("090000+0100", TimezoneOffsetFromUTC="+0200"), 60),
+    "a Stop Time that is blanked": (
+        Exam(injected=datetime(2024, 3, 5, 7)).saying(edit=stopped("000000")),
+        60,
+    ),
+    "an infusion that runs into the scan": (Exam().saying(edit=stopped("110000")), 60),
     "a private time in UTC": (Exam().saying(edit=siemens("100000.5")), 60),
     "zirconium in UTC, on the day before": (
         replace(ZIRCONIUM, injected=datetime(2024, 3, 5, 8)).saying(
@@ -215,11 +230,26 @@ IN_DOUBT = {
         "factor is for the scan's start",
         True,
     ),
+    "the same, with no injection time to show it": (
+        Exam(has_factor=True).saying(DecayCorrection="ADMIN", **NO_INJECTION),
+        "factor is for the scan's start",
+        True,
+    ),
     "ADMIN, but not corrected": (Exam(corrected_to="NONE").saying(DecayCorrection="ADMIN"), "no DECY", True),
     "a late frame with no injection time": (LATE.saying(**NO_INJECTION), "--injection-time", True),
     "the same, not corrected": (replace(LATE, corrected_to="NONE").saying(**NO_INJECTION), "missing", True),
+    "the same, with only its frame times to show that it is late": (
+        Exam(1800, (3600, 3600), "NONE").saying(**NO_INJECTION, SeriesTime=None),
+        "--injection-time",
+        True,
+    ),
     "an early and a late start": (Exam(1800, (3600, 3600)).saying(**NO_INJECTION), "missing", True),
     "a frame from the injection that is not filed as dynamic": (Exam(0), "0 if it did", True),
+    "the same, not corrected and its series time blanked": (
+        Exam(0, corrected_to="NONE").saying(SeriesTime="000000", FrameReferenceTime=None),
+        "never entered",
+        True,
+    ),
     "an injection time that is the scan's": (injected(None, "110000"), "never entered", True),
     "the same, less its first bed": (
         Exam(frames_s=(3720, 3840)).saying(**NO_INJECTION | {"RadiopharmaceuticalStartTime": "110000"}),
@@ -256,12 +286,7 @@ IN_DOUBT = {
         True,
     ),
     "an injection that stops an hour later": (
-        injected(
-            "090000",
-            edit=lambda file: file.RadiopharmaceuticalInformationSequence[0].update(
-                {"RadiopharmaceuticalStopTime": "100030"}
-            ),
-        ),
+        injected("090000", edit=stopped("100030")),
         "60 min by its Stop Time",
         True,
     ),

@@ -128,6 +128,7 @@ REFUSED = {
     "two time frames": ({"ImagePositionPatient": lambda index: [0, 0, index % 3 * 4]}, "dynamic, gated"),
     "gated": ({"ImageType": ["ORIGINAL", "PRIMARY", "CARDIAC_GATED", "NONE"]}, "gated"),
     "a frame that is not described": ({"edit": cut_frames}, "describes each"),
+    "too many frames": ({"edit": lambda dataset: setattr(dataset, "NumberOfFrames", 10_001)}, "limit"),
     "a frame without pixels": ({"edit": cut_pixels}, "but holds"),
     "lossy": ({"LossyImageCompression": "01"}, "lossy"),
 }

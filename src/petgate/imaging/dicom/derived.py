@@ -3,7 +3,6 @@
 import io
 import math
 import textwrap
-from copy import deepcopy
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import lru_cache
@@ -94,8 +93,8 @@ def write_derived_series(volume: Volume, source: Path, out: Path, units: Units =
             partial.mkdir()
             for index, piece in enumerate(stack.slices):
                 with parsing(piece.path):
-                    dataset = deepcopy(headers_of(piece.path)[piece.frame])
-                    _make_new_instance(dataset, piece, series_uid, now)
+                    dataset = headers_of(piece.path)[piece.frame]
+                    _make_new_instance(dataset, series, piece, series_uid, now)
                     _describe(dataset, volume.provenance, units)
                     _restate_exam(dataset, series, piece, timing)
                     dataset.SeriesNumber = _SERIES_NUMBER_OFFSET + (series.number or 0) % 1_000_000
@@ -142,13 +141,15 @@ def _slopes(largest: NDArray[np.float64]) -> list[str]:
     return [f"{slope:.8e}" for slope in np.where(whole, slopes * 1.0001, slopes)]
 
 
-def _make_new_instance(dataset: Dataset, piece: Slice, series_uid: str, now: datetime) -> None:
+def _make_new_instance(
+    dataset: Dataset, series: Series, piece: Slice, series_uid: str, now: datetime
+) -> None:
     dataset.remove_private_tags()  # vendors keep scale factors there
     for name in _STALE:
         dataset.pop(name, None)
     reference = Dataset()
-    reference.ReferencedSOPClassUID = dataset.get("SOPClassUID")
-    reference.ReferencedSOPInstanceUID = dataset.get("SOPInstanceUID")
+    reference.ReferencedSOPClassUID = tags.code(series.header, "SOPClassUID")
+    reference.ReferencedSOPInstanceUID = piece.instance_uid
     if piece.frame is not None:
         reference.ReferencedFrameNumber = piece.frame + 1
         for name in ONLY_ENHANCED:

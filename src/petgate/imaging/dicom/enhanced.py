@@ -13,6 +13,8 @@ from pydicom.tag import Tag
 
 from petgate.imaging.dicom import tags
 
+#: No static volume has more. Each frame costs a header, whatever little the file holds for it.
+MAX_FRAMES = 10_000
 _PET_CLASSES = (uid.EnhancedPETImageStorage, uid.LegacyConvertedEnhancedPETImageStorage)
 _CT_CLASSES = (uid.EnhancedCTImageStorage, uid.LegacyConvertedEnhancedCTImageStorage)
 #: The functional groups whose attributes a classic slice has at its top level.
@@ -80,8 +82,9 @@ class Frame:
 def frames_of(dataset: Dataset) -> Iterator[Frame]:
     """One for each frame of an enhanced PET or CT image. Any other object is its own only frame."""
     kind = tags.code(dataset, "SOPClassUID")
-    groups = dataset.get("PerFrameFunctionalGroupsSequence") if kind in _PET_CLASSES + _CT_CLASSES else None
-    if not groups or len(groups) != tags.number(dataset, "NumberOfFrames"):
+    count = (tags.number(dataset, "NumberOfFrames") or 0) if kind in _PET_CLASSES + _CT_CLASSES else 0
+    groups = dataset.get("PerFrameFunctionalGroupsSequence") if 0 < count <= MAX_FRAMES else None
+    if not groups or len(groups) != count:
         yield Frame(dataset)
         return
     shared = _item(dataset, "SharedFunctionalGroupsSequence")
@@ -109,7 +112,7 @@ def _item(dataset: Dataset, name: str) -> Dataset:
 def _elements(dataset: Dataset) -> dict[Any, Any]:
     """Unparsed where they still are, but for the one sequence that every frame needs."""
     dataset.get("RadiopharmaceuticalInformationSequence")
-    return {tag: dataset.get_item(tag, keep_deferred=True) for tag in list(dataset.keys())}
+    return dict(dataset.items())
 
 
 def _encoded_like(source: Dataset, elements: dict[Any, Any]) -> Dataset:

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from petgate.errors import BadInput
 from petgate.imaging.dicom import tags
+from petgate.imaging.dicom.enhanced import MAX_FRAMES
 from petgate.imaging.dicom.file import COPY_AGAIN
 from petgate.imaging.dicom.series import Series, Slice
 from petgate.imaging.volume import require_within_limit
@@ -68,7 +69,11 @@ def stack_slices(series: Series) -> Stack:
 def _require_static(series: Series) -> None:
     header = series.header
     kinds = tags.codes(header, "SeriesType")
-    if "SharedFunctionalGroupsSequence" in header or (tags.number(header, "NumberOfFrames") or 1) > 1:
+    frames = tags.number(header, "NumberOfFrames") or 1
+    if frames > MAX_FRAMES:
+        cause = f"it has more than the limit of {MAX_FRAMES:,} frames, as a dynamic series may"
+        raise BadInput(series.source, cause, _EXPORT_STATIC)
+    if "SharedFunctionalGroupsSequence" in header or frames > 1:
         cause = "it has several frames, but is no enhanced multi-frame PET or CT that describes each of them"
         raise BadInput(series.source, cause, "Export it with a file for each slice")
     if "GATED" in kinds:

@@ -26,6 +26,7 @@ ROUNDING_S = 2
 _EARLIEST_START_S = 300
 #: Nobody chooses a shorter uptake for a static scan, so a time zone cannot explain one.
 _SHORTEST_UPTAKE_S = 1800
+_LONGEST_BOLUS_S = 300
 
 
 @dataclass(frozen=True)
@@ -274,8 +275,12 @@ class Timeline:
             shifts_s["GE's injection time"] = zone_difference_s(later_by_s(injected_s, injection.at_s))
         stopped = tags.to_moment(tags.code(tracer, "RadiopharmaceuticalStopDateTime"))
         stopped = tags.to_moment("0" * 8 + tags.code(tracer, "RadiopharmaceuticalStopTime")) or stopped
-        if stopped and (stop_s := self.of_clock(self._on_scans_clock(stopped)[0].clock_s)) < -self.late_s:
-            shifts_s["its Stop Time"] = zone_difference_s(later_by_s(stop_s, injection.at_s), self.early_s)
+        if stopped and stopped.clock_s:  # midnight is a blank
+            stop_s = self.of_clock(self._on_scans_clock(stopped)[0].clock_s)
+            lasted_s = later_by_s(stop_s, injection.at_s)
+            # An infusion of whole hours would run on into the scan.
+            if stop_s < -self.late_s and abs(math.remainder(lasted_s, HOUR_S)) < _LONGEST_BOLUS_S:
+                shifts_s["its Stop Time"] = round(lasted_s / HOUR_S) * HOUR_S
         return [Account(injection.at_s + shift_s, origin) for origin, shift_s in shifts_s.items() if shift_s]
 
     def _on_scans_clock(self, moment: Moment) -> list[Moment]:
