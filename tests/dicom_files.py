@@ -127,7 +127,8 @@ def write_legacy_pet(folder, stored=None, **options):
 
 def mapping(unit, slope, **tags):
     """An item of a Real World Value Mapping Sequence, for a UCUM unit."""
-    code = _item(CodeValue=unit, CodingSchemeDesignator="UCUM", CodeMeaning=unit)
+    value = {"CodeValue" if len(unit) <= 16 else "LongCodeValue": unit}
+    code = _item(**value, CodingSchemeDesignator="UCUM", CodeMeaning=unit)
     line = {"RealWorldValueSlope": slope and float(slope), "RealWorldValueIntercept": 0.0}
     return _item(MeasurementUnitsCodeSequence=[code], **line | tags)
 
