@@ -106,7 +106,7 @@ def require_anatomy(organs: NDArray[Any], ac: Volume, source: Path | str, declar
         numbers = ", ".join(f"{organ.value} {_word(organ)}" for organ in Organ)
         raise BadInput(
             source,
-            "the labels do not fit the anatomy, as in another tool's or a mirrored map: "
+            "the labels do not fit the anatomy, as in another tool's map, or a mirrored or shifted one: "
             + "; ".join(misfits[:_MISFITS_SHOWN]),
             f"Import it with its numbers under organ_labels in a --names file, or use {numbers}",
         )
@@ -140,7 +140,7 @@ def _measure(
     own = np.bincount(z, minlength=len(areas))
     midline = np.nonzero(body[:, :, own > 0])[0].mean()
     ends = np.flatnonzero(areas)[[0, -1]]
-    bottom, middle, top = np.percentile(z, [5, 50, 95])
+    bottom, middle, top = np.percentile(z, [25, 50, 95])  # so that stray voxels do not count
     return _Measures(
         bottom,
         middle,
