@@ -103,6 +103,13 @@
   cause: "the mask seems shifted: it fits the PET better {organs_shift_mm:.0f} mm away"
   remedy: Use the mask of this exam, with its origin intact
 
+# The share of the mask's edges at which the PET has one too. A well-placed mask has about 0.85.
+- type: expect_column_values_to_be_between
+  kwargs: {column: organs_edges_seen, min_value: 0.35}
+  file: organs
+  cause: "the mask seems to be of another exam: the PET shows only {organs_edges_seen:.0%} of its edges"
+  remedy: Use the mask or CT of this exam
+
 # How far the right kidney lies to the right of the left one.
 - type: expect_column_values_to_be_between
   kwargs: {column: kidney_sides_mm, min_value: 0}

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from commands import petgate
 from phantoms import ROOT
+from scipy import ndimage
 
 from petgate.cohort.check import check_cohort
 from petgate.cohort.manifest import Scan, read_cohort, write_cohort
@@ -53,6 +54,10 @@ def swap_kidneys(organs):
     return np.array([0, 1, 2, 3, 4, 6, 5, 7, 8], np.uint8)[organs]
 
 
+def widen(organs):
+    return ndimage.maximum_filter(organs > 0, (5, 5, 1)).astype(np.uint8)
+
+
 FAULTS = {
     "missing": (lambda s: s.nac.unlink(), "nac", "no such file"),
     "unreadable": (lambda s: s.ct.write_bytes(s.ct.read_bytes()[:999]), "ct", "cut short"),
@@ -71,7 +76,12 @@ FAULTS = {
     "swapped, by the header": (lambda s: shutil.copy(s.ac, s.nac), "nac", "header says corrected"),
     "identical": (lambda s: rewrite(s.nac, lambda _: read_nifti(s.ac).array / 9), "nac", "identical"),
     "mirrored organs": (lambda s: rewrite(s.organs, lambda a: a[::-1]), "organs", "mirrored"),
-    "shifted organs": (lambda s: rewrite(s.organs, lambda a: np.roll(a, 2, 2)), "organs", "shifted"),
+    "shifted organs": (
+        lambda s: rewrite(s.organs, lambda a: ndimage.shift(a, (0, 0, 2), order=0)),
+        "organs",
+        "shifted",
+    ),
+    "too wide a body": (lambda s: rewrite(s.organs, widen), "organs", "of another exam"),
     "mirrored lesions": (lambda s: rewrite(s.lesions, lambda a: a[::-1]), "lesions", "mirrored or shifted"),
     "shifted lesions": (lambda s: rewrite(s.lesions, lambda a: np.roll(a, 3, 1)), "lesions", "or shifted"),
     "kidneys": (lambda s: rewrite(s.organs, swap_kidneys), "organs", "kidney are swapped"),

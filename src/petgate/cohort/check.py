@@ -42,6 +42,7 @@ T = TypeVar("T")
 Facts = dict[str, Any]
 
 _ERRORS_SHOWN = 3
+_CLEARLY_BETTER = 0.02  # in correlation
 FAULTS = tuple(f"{image}_fault" for image in ("nac", "ac", "ct", "organs", "lesions"))
 TEXTS = (*FAULTS, "splits", "not_comparable")
 NUMBERS = (
@@ -55,7 +56,7 @@ NUMBERS = (
         "order_known",
     ),
     *("tissue_suv", "liver_suv", "nac_ac_correlation", "deepening"),
-    *("organs_shift_mm", "organs_mirror_gain", "kidney_sides_mm", "lesion_misfit"),
+    *("organs_shift_mm", "organs_mirror_gain", "organs_edges_seen", "kidney_sides_mm", "lesion_misfit"),
 )
 
 
@@ -131,13 +132,13 @@ def _measure_scan(scan: Scan) -> tuple[Facts, list[ImageSignature]]:
     facts |= _pet_facts(ac, nac and attempt("nac", on_grid, nac, ac, scan.nac))
     organs = attempt("organs" if scan.organs else "ct", read_organs, scan, ac, ct)
     lesions = attempt("lesions", read_lesions, scan, ac)
-    if lesions is not None and lesions.any():
-        facts["lesion_misfit"] = lesion_misfit(ac.array, lesions, ac.spacing_mm)
     nothing = np.zeros(ac.array.shape, np.uint16)
     study = Study(
         scan, ac, nac, nothing if organs is None else organs, nothing if lesions is None else lesions
     )
     facts["conditions"] = study.conditions
+    if study.lesions.any():
+        facts["lesion_misfit"] = lesion_misfit(ac.array, study.lesion_parts, study.organs, ac.spacing_mm)
     if organs is not None:
         facts |= _organ_facts(study)
     return facts, signatures
@@ -158,10 +159,12 @@ def _pet_facts(ac: Volume, nac: Volume | None) -> Facts:
 def _organ_facts(study: Study) -> Facts:
     ac, organs = study.ac, study.organs
     fit = organ_alignment(ac.array, organs, ac.spacing_mm)
-    facts = {"organs_mirror_gain": fit.mirrored - fit.as_given}
-    # A mirrored mask also finds some better shift, which would be the wrong thing to tell the user.
-    if fit.shifted >= fit.mirrored:
-        facts = {"organs_shift_mm": fit.shift_mm}
+    facts = {}
+    # A mirrored mask also finds some better shift, and a shifted one a better mirror: name the likelier one.
+    if fit.mirrored > fit.shifted:
+        facts["organs_mirror_gain"] = fit.mirrored - fit.as_given
+    if fit.mirrored < fit.shifted + _CLEARLY_BETTER:
+        facts |= {"organs_shift_mm": fit.shift_mm, "organs_edges_seen": fit.edges_seen}
     liver = ac.array[(organs == Organ.LIVER) & (study.lesions == 0)]
     if liver.size and ac.provenance.tracer in (None, "FDG"):
         facts["liver_suv"] = float(liver.mean())

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from scipy import ndimage
 
 _SMOOTHING_MM = 14.0
@@ -38,6 +38,15 @@ def tissue_mask(pet: NDArray[Any], spacing_mm: Spacing) -> NDArray[np.bool_]:
     for _ in range(_ROUNDS):
         tissue = np.median(values[np.searchsorted(values, _TISSUE_SHARE * tissue) :])
     return smooth > _TISSUE_SHARE * tissue
+
+
+def box_around(mask: NDArray[np.bool_], margin: ArrayLike = 0) -> tuple[slice, ...]:
+    """The box that holds a 3D mask, with a margin in voxels on each axis; the first voxel if it is empty."""
+    filled = [np.flatnonzero(mask.any(axis=others)) for others in ((1, 2), (0, 2), (0, 1))]
+    return tuple(
+        slice(max(at[0] - more, 0), at[-1] + more + 1) if at.size else slice(0, 1)
+        for at, more in zip(filled, np.broadcast_to(margin, 3), strict=True)
+    )
 
 
 def body_box(pet: NDArray[Any], spacing_mm: Spacing) -> tuple[slice, slice, slice]:

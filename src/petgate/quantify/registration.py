@@ -12,14 +12,15 @@ from nibabel.affines import apply_affine, from_matvec
 from numpy.typing import ArrayLike, NDArray
 from scipy import fft, ndimage
 
+from petgate.imaging.body import SKIN_SUV
 from petgate.imaging.volume import Volume, resample
+from petgate.quantify.outline import box_around
 
 Points = NDArray[np.float64]
 
 _VOXEL_MM = 8.0
 #: Outline, lungs and liver align two visits. Heart, bowel and urine, which come and go, must not.
 _CEILING_SUV = 2.5
-_SKIN_SUV = 0.15
 _AIR_VOXELS = 4
 #: How far the middles of two scans may lie apart across the body, and how much of the shorter they share.
 _ACROSS_MM, _LEAST_SHARED = 80.0, 0.35
@@ -44,9 +45,7 @@ class BodyMap:
     @classmethod
     def of(cls, pet: Volume, lesions: NDArray[Any]) -> "BodyMap":
         """From corrected PET in SUVbw, and a mask on its grid that is non-zero in lesions."""
-        body = pet.array > _SKIN_SUV
-        filled = [np.flatnonzero(body.any(axis=others)) for others in ((1, 2), (0, 2), (0, 1))]
-        ends = [axis[[0, -1]] if axis.size else (0, 0) for axis in filled]
+        ends = [(side.start, side.stop - 1) for side in box_around(pet.array > SKIN_SUV)]
         corners_mm = apply_affine(pet.affine, np.stack(np.meshgrid(*ends), axis=-1).reshape(-1, 3))
         origin_mm = corners_mm.min(axis=0) - _AIR_VOXELS * _VOXEL_MM
         shape = np.ceil((corners_mm.max(axis=0) - origin_mm) / _VOXEL_MM).astype(int) + _AIR_VOXELS + 1
@@ -57,7 +56,7 @@ class BodyMap:
         diseased[tuple(np.clip(places, 0, shape - 1).astype(int).T)] = True
         blurred = ndimage.maximum_filter(diseased, 3)  # uptake spills out of a lesion's mask
         in_plane = ndimage.generate_binary_structure(2, 1)[:, :, None]
-        tissue = ndimage.binary_fill_holes((suv > _SKIN_SUV) | diseased, in_plane)
+        tissue = ndimage.binary_fill_holes((suv > SKIN_SUV) | diseased, in_plane)
         return cls(np.where(blurred, np.float32(np.nan), np.sqrt(np.abs(suv))), tissue, origin_mm)
 
     def voxel_at(self, point_mm: Points) -> NDArray[np.intp]:

@@ -23,6 +23,8 @@ Bools = NDArray[np.bool_]
 _LEAST_SHARE_IN_CT = 0.75
 #: Breathing and settling on the bed move a patient by less.
 _MOST_CT_SHIFT_MM = 20.0
+#: The PET shows more of the outline of its own CT, even with a head rest in it and the arms moved.
+_LEAST_EDGES_SEEN = 0.35
 #: Sigmas. The first evens out the noise of different scanners; the second leaves organs and no texture.
 _FINE_MM, _COARSE_MM = 2.5, 5.0
 #: A healthy liver is about this many times the body's median.
@@ -106,7 +108,7 @@ def prepare(pet: Volume, ct: Volume | None = None) -> Images:
     hu, lungs = np.where(organs > 0, on_pet.array, AIR_HU), organs == Organ.LUNG
     # Another exam's CT covers the patient well enough, and then moves the liver and every organ.
     fit = organ_alignment(images.pet, (hu > AIR_HU).astype(np.uint8) + lungs, images.spacing_mm)
-    if fit.shift_mm > _MOST_CT_SHIFT_MM or fit.mirrored > fit.shifted:
+    if fit.shift_mm > _MOST_CT_SHIFT_MM or fit.mirrored > fit.shifted or fit.edges_seen < _LEAST_EDGES_SEEN:
         cause = "its body and lungs do not lie where the PET's do"
         raise BadInput(THE_CT, cause, "Give the CT of this exam, or no CT")
     return replace(images, ct=hu, lungs=lungs)
