@@ -203,6 +203,12 @@ READ = {
         60,
     ),
     "an infusion that runs into the scan": (Exam().saying(edit=stopped("110000")), 60),
+    "a frame reference time from midnight": (
+        Exam(corrected_to="NONE").saying(FrameReferenceTime=39_660_000),
+        60,
+    ),
+    "the same, corrected": (Exam().saying(FrameReferenceTime=39_660_000), 60),
+    "a frame reference time from before the injection": (Exam().saying(FrameReferenceTime=5_400_000), 60),
     "a private time in UTC": (Exam().saying(edit=siemens("100000.5")), 60),
     "zirconium in UTC, on the day before": (
         replace(ZIRCONIUM, injected=datetime(2024, 3, 5, 8)).saying(

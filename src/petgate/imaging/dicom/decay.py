@@ -1,6 +1,5 @@
 """How much of the injected dose is left at the moment that each slice's values refer to."""
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,7 +14,6 @@ from petgate.imaging.dicom.scan_start import (
     SUPPLY_UPTAKE,
     accounts_of_start,
     corrected_to,
-    earlier_start,
     factor_fits,
     has_decay_factor,
     span_text,
@@ -73,20 +71,18 @@ def find_decay(
         if not trusted:
             _require_uncorrected(series)
         moments_s, start = _frame_moments_s(line, slices), Account(line.first_frame_s, FIRST_FRAME)
-        scan = next(iter(accounts_of_start(line)), start)
-        scan_s, earliest_s = scan.at_s, (earlier_start(line, scan, []) or scan).at_s
+        scan_s = next(iter(accounts_of_start(line)), start).at_s
     else:
         start = corrected_to(line, uptake_min, trusted)
         if not trusted:
             _require_corrected(line, start.at_s)
-        moments_s, scan_s, earliest_s = np.full(len(slices), start.at_s), start.at_s, start.at_s
+        moments_s, scan_s = np.full(len(slices), start.at_s), start.at_s
     first_frame_s = line.first_frame_s if line.has_frames else start.at_s
     if uptake_min is None:
         # Minutes "to the scan's start" would be counted to a late frame by some, and to the first by others.
-        if first_frame_s - earliest_s > line.late_s:
-            injected_s = _injected_s(line, start.at_s, _supply_injection(line))
-        else:
-            injected_s = _injected_s(line, min(scan_s, start.at_s), SUPPLY_UPTAKE)
+        is_late = first_frame_s - scan_s > line.late_s
+        remedy = _supply_injection(line) if is_late or correction == "NONE" else SUPPLY_UPTAKE
+        injected_s = _injected_s(line, start.at_s if is_late else min(scan_s, start.at_s), remedy)
     else:
         injected_s = _by_uptake_s(line, scan_s, uptake_min)
         if start.at_s - injected_s > MOST_HALF_LIVES * line.half_life_s:
@@ -136,7 +132,7 @@ def _require_corrected(line: Timeline, start_s: float) -> None:
         if last_s - start_s > line.agreement_s:
             cause = (
                 "its decay correction is START, yet it lists no DECY and has no decay factor: if it is not "
-                f"corrected at all, SUVs are up to {math.expm1(line.rate * (last_s - start_s)):.0%} higher"
+                f"corrected at all, its last frame has decayed for {span_text(last_s - start_s)}"
             )
             raise BadInput(series.source, cause, f"{SAY_WHICH} start or none")
 

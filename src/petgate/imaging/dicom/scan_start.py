@@ -42,7 +42,7 @@ def corrected_to(line: Timeline, uptake_min: float | None, trusted: bool) -> Acc
     if uptake_min is not None:
         injections_s = [line.first_frame_s - 60 * uptake_min]
     best, is_known = candidates[0], bool(accounts)
-    rival = earlier_start(line, best, injections_s)
+    rival = _earlier_start(line, best, injections_s)
     applied_s = _start_by_decay_factor_s(line)
     # GE's factor is the same whether the acquisition time is the frame's or the scan's.
     undecided = rival and best.origin == _SERIES_TIME and tags.made_by(line.series.header, tags.GE_SCAN_TIME)
@@ -63,7 +63,7 @@ def corrected_to(line: Timeline, uptake_min: float | None, trusted: bool) -> Acc
     return best
 
 
-def earlier_start(line: Timeline, best: Account, injections_s: list[float]) -> Account | None:
+def _earlier_start(line: Timeline, best: Account, injections_s: list[float]) -> Account | None:
     """Where the image may be a late frame of a scan that began before `best`, and be corrected to that."""
     earlier = []
     if line.series_s is not None and best.origin in (FIRST_FRAME, _BY_FRAMES):

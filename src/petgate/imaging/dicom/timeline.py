@@ -27,6 +27,7 @@ _EARLIEST_START_S = 300
 #: Nobody chooses a shorter uptake for a static scan, so a time zone cannot explain one.
 _SHORTEST_UPTAKE_S = 1800
 _LONGEST_BOLUS_S = 300
+_LONGEST_SCAN_S = 3 * HOUR_S
 
 
 @dataclass(frozen=True)
@@ -191,10 +192,10 @@ class Timeline:
         scan_s = self.private_s(tags.GE_SCAN_TIME)
         if scan_s is not None:
             is_the_scans = abs(scan_s) < ROUNDING_S
-        else:  # were it the frame's own, the scan would have begun long before the injection
-            began_s = -self.delay_s + self.early_s
-            is_the_scans = abs(self.series_s or 0) < ROUNDING_S and bool(self.injections)
-            is_the_scans = is_the_scans and all(began_s < one.at_s for one in self.injections)
+        else:  # it is the injection's too, so as the frame's own it would leave no time for the delay
+            is_the_scans = abs(self.series_s or 0) < ROUNDING_S and len(self.injections) == 1
+            is_the_scans = is_the_scans and abs(self.injections[0].at_s) < min(self.early_s, self.delay_s / 2)
+        is_the_scans = is_the_scans and self.delay_s < _LONGEST_SCAN_S
         return self.into_frame_s(slices[0]) if is_the_scans and self.delay_s else None
 
     @cached_property
