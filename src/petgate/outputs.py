@@ -15,6 +15,8 @@ from filelock import FileLock, Timeout
 from petgate.errors import BadInput
 
 _SCRATCH = ".partial-"
+#: Only the very names that `scratch_folder` gives, since a user's folder may start like them.
+_SCRATCH_OR_LOCK = re.compile(rf"({re.escape(_SCRATCH)}[0-9a-f]{{12}})(\.lock)?")
 _START_BYTES = 4096
 
 
@@ -136,9 +138,8 @@ def sole_writer(lock_file: Path, subject: Path, cause: str) -> Iterator[None]:
 def remove_abandoned(parents: Iterable[Path]) -> None:
     """Delete the scratch folders that dead processes have left directly in these folders."""
     for parent in parents:
-        for folder in {
-            path.with_name(path.name.removesuffix(".lock")) for path in parent.glob(f"{_SCRATCH}*")
-        }:
+        names = (_SCRATCH_OR_LOCK.fullmatch(path.name) for path in parent.glob(f"{_SCRATCH}*"))
+        for folder in {parent / name[1] for name in names if name}:
             # A timeout is an OSError too: the folder is in use, or another user's.
             with suppress(OSError), _lock_of(folder).acquire(timeout=0):
                 _remove(folder)
