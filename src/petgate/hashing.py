@@ -6,12 +6,14 @@ import json
 import os
 from collections.abc import Iterator
 from functools import cache
+from importlib.util import resolve_name
 from pathlib import Path
 from typing import Any
 
 from petgate.errors import BadInput
 
 _SOURCE_ROOT = Path(__file__).parents[1]
+_DOCUMENTED = (ast.Module, ast.ClassDef, ast.FunctionDef, ast.AsyncFunctionDef)
 
 
 def of_path(path: Path) -> str:
@@ -85,11 +87,16 @@ def _parsed(module: str) -> tuple[str, list[str]] | None:
     statements: list[Any] = [tree]
     while statements:
         node = statements.pop()
-        if isinstance(node, ast.ImportFrom) and (node.module or "").startswith("petgate"):
-            imported += [str(node.module), *(f"{node.module}.{alias.name}" for alias in node.names)]
-        elif not (isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING"):
-            if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef) and ast.get_docstring(node):
+        if isinstance(node, ast.Import):
+            imported += [alias.name for alias in node.names]
+        elif isinstance(node, ast.ImportFrom):
+            source = resolve_name("." * node.level + (node.module or ""), module.rpartition(".")[0])
+            imported += [source, *(f"{source}.{alias.name}" for alias in node.names)]
+        elif isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING":
+            statements += node.orelse
+        else:
+            if isinstance(node, _DOCUMENTED) and ast.get_docstring(node) is not None:
                 del node.body[0]
-            for block in ("body", "orelse", "handlers", "finalbody"):
+            for block in ("body", "orelse", "handlers", "finalbody", "cases"):
                 statements += getattr(node, block, [])
-    return of_record(ast.unparse(tree)), imported
+    return of_record(ast.unparse(tree)), [name for name in imported if name.startswith("petgate.")]
