@@ -20,12 +20,19 @@ _RIM_MM = (5.0, 25.0)
 _DEEP_MM = 50.0
 _SLICES = 40
 
-_MIDLINE_MM, _HEAD_DEPTH_MM, _HEAD_LENGTH_MM, _BACK_TO_EARS_MM = 40.0, 100.0, 260.0, 60.0
+_MIDLINE_MM, _HEAD_LENGTH_MM, _BACK_TO_EARS_MM = 40.0, 260.0, 60.0
+#: A head is deeper than this, and forearms that cross above it are not, even when blurred.
+_HEAD_DEPTH_MM = 140.0
 _LUNG_APEX_SHARE = 0.2
 
 
 def tissue_mask(pet: NDArray[Any], spacing_mm: Spacing) -> NDArray[np.bool_]:
-    """Voxels that stand out from the air, whatever the image's scale. Cold insides may be left as holes."""
+    """Voxels that stand out from the air, whatever the image's scale. Cold insides may be left as holes.
+
+    Args:
+        pet: (x, y, z), with z along the patient; corrected or not, on any scale.
+        spacing_mm: Along those axes.
+    """
     smooth = ndimage.uniform_filter(pet, [2 * round(_SMOOTHING_MM / 2 / mm) + 1 for mm in spacing_mm])
     values = np.sort(smooth[::2, ::2, ::2], axis=None)
     values = values[values > 0]
@@ -41,7 +48,11 @@ def tissue_mask(pet: NDArray[Any], spacing_mm: Spacing) -> NDArray[np.bool_]:
 
 
 def body_box(pet: NDArray[Any], spacing_mm: Spacing) -> tuple[slice, slice, slice]:
-    """The columns and rows that hold the patient, with a margin, through every slice."""
+    """The columns and rows that hold the patient, with a margin, through every slice.
+
+    Args:
+        pet, spacing_mm: As for `tissue_mask`.
+    """
     tissue = tissue_mask(pet, spacing_mm)
     spans = []
     for axis in (0, 1):
@@ -59,7 +70,12 @@ class Appearance:
 
 
 def appearance(pet: NDArray[Any], spacing_mm: Spacing) -> Appearance:
-    """Each figure is NaN where the image holds no body to take it from."""
+    """Each figure is NaN where the image holds no body to take it from.
+
+    Args:
+        pet: (x, y, z) in SUVbw, with z along the patient; corrected or not.
+        spacing_mm: Along those axes.
+    """
     step = math.ceil(pet.shape[2] / _SLICES)
     slices = pet[:, :, ::step]
     tissue = tissue_mask(slices, (*spacing_mm[:2], math.inf))
@@ -104,7 +120,7 @@ def face_mask(pet: NDArray[Any], spacing_mm: Spacing, lungs: NDArray[np.bool_] |
         areas = lungs.sum(axis=(0, 1))  # a CT's lungs may include the airway up to the nose
         lowest = np.flatnonzero(areas >= _LUNG_APEX_SHARE * areas.max())[-1]
     else:
-        top = np.flatnonzero(depths_mm >= min(_HEAD_DEPTH_MM, depths_mm.max()))[-1]  # hands are thinner
+        top = np.flatnonzero(depths_mm >= min(_HEAD_DEPTH_MM, depths_mm.max()))[-1]
         lowest = max(top - round(_HEAD_LENGTH_MM / spacing_mm[2]), 0)
     # From the back of the neck, or of the head, to the ears.
     backs = side_view.argmax(axis=0)[lowest:][side_view[:, lowest:].any(axis=0)]
