@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from petgate.errors import BadInput
-from petgate.imaging.nifti import read_nifti, write_nifti
+from petgate.imaging.nifti import is_output_of, read_nifti, read_provenance, write_nifti
 from petgate.imaging.read import read_labels
-from petgate.imaging.volume import Provenance, Volume
+from petgate.imaging.volume import Mark, Provenance, Volume
 
 ARRAY = np.random.default_rng(0).gamma(2, size=(6, 5, 4)).astype(np.float32)
 AFFINE = np.array([[2.0, 0, 0, -10], [0, 3, 0, 20], [0, 0, 4, 30], [0, 0, 0, 1]])
@@ -63,6 +63,68 @@ def test_the_marks_travel_in_the_header(tmp_path):
     marks = Provenance(True, True, True, "FDG", ("attenuation/1234", "unpromoted", "unvalidated"))
     write_nifti(Volume(ARRAY, AFFINE, marks), tmp_path / "out.nii.gz")
     assert read_nifti(tmp_path / "out.nii.gz").provenance == marks
+
+
+YES_NO_OR_UNKNOWN = st.sampled_from([True, False, None])
+HEADERS = st.builds(
+    Provenance,
+    simulated=st.booleans(),
+    corrected=YES_NO_OR_UNKNOWN,
+    calibrated=YES_NO_OR_UNKNOWN,
+    tracer=st.sampled_from([None, "FDG", "AC", "GA68PSMA11AB"]),
+    scanner=st.none() | st.text(),
+    reconstruction=st.none() | st.text(),
+    tof=YES_NO_OR_UNKNOWN,
+)
+#: Each model that an image went through: its name, its marks, and the facts that it could not compare.
+STEPS = st.lists(
+    st.tuples(
+        st.builds("{}/{}".format, st.sampled_from(["attenuation", "fepu"]), st.integers(1, 9999)),
+        st.sets(st.sampled_from(Mark)) | st.just(set(Mark)),
+        st.lists(st.sampled_from(["origin", "calibration", "reconstruction", "voxel_size"])),
+    ),
+    max_size=4,
+    unique_by=lambda step: step[0],
+)
+
+
+@given(HEADERS, STEPS)
+def test_no_mark_or_fact_is_lost_along_a_chain_of_files(tmp_path_factory, header, steps):
+    path, expected = tmp_path_factory.mktemp("chain") / "out.nii", header
+    write_nifti(Volume(ARRAY, AFFINE, header), path)
+    for step in steps:
+        write_nifti(Volume(ARRAY, AFFINE, read_nifti(path).provenance.after(*step)), path, "correct")
+        expected = expected.after(*step)
+    assert read_nifti(path).provenance == read_provenance(path) == expected
+    assert set(expected.marks) == set().union(*(marks for _, marks, _ in steps))
+    assert expected.made_by == [model for model, _, _ in reversed(steps)]
+
+
+@given(HEADERS, STEPS)
+def test_the_marks_outlast_a_program_that_drops_the_headers_extensions(tmp_path_factory, header, steps):
+    folder = tmp_path_factory.mktemp("stripped")
+    for step in steps:
+        header = header.after(*step)
+    write_nifti(Volume(ARRAY, AFFINE, header), folder / "out.nii")
+    image = nib.load(folder / "out.nii")
+    image.header.extensions.clear()
+    left = read_nifti(saved(image, folder)).provenance
+    assert (left.simulated, left.marks) == (header.simulated, header.marks)
+    assert left.made_by[:1] == header.made_by[:1]
+
+
+@given(st.sampled_from(LAYOUTS), st.sampled_from([np.uint8, np.int16, np.float32, np.float64]))
+def test_an_output_is_known_again_until_a_user_edits_a_voxel(tmp_path_factory, layout, dtype):
+    folder = tmp_path_factory.mktemp("edited")
+    scan = read_nifti(saved(nib.Nifti1Image(ARRAY, AFFINE).as_reoriented(layout), folder))
+    write_nifti(scan.with_array(ARRAY.astype(dtype)), folder / "out.nii", "label")
+    assert is_output_of("label", folder / "out.nii", lambda header: False)
+    assert not is_output_of("correct", folder / "out.nii", lambda header: True)
+    image = nib.load(folder / "out.nii")
+    voxels = np.asarray(image.dataobj).copy()
+    voxels[1, 2, 3] += 1
+    edited = saved(nib.Nifti1Image(voxels, image.affine, image.header), folder)
+    assert not is_output_of("label", edited, lambda header: True)
 
 
 @pytest.mark.parametrize(("shift_mm", "same"), [(0.1, True), (0.5, False)])
