@@ -23,17 +23,24 @@ _MOST_PATIENTS = 10_000
 
 
 def by_patient(patients: Any, values: ArrayLike) -> Values:
-    """Each patient's mean, in the order of first appearance."""
+    """Each patient's mean, in the order of first appearance.
+
+    Args:
+        patients: (n,): the patient of each row, which is a scan or a lesion.
+        values: (n,): that row's figure.
+    """
     codes, _ = pd.factorize(np.asarray(patients))
     return np.bincount(codes, np.asarray(values, np.float64)) / np.bincount(codes)
 
 
 def mean(values: Values) -> float:
+    """Of a value for each patient; NaN for none."""
     with np.errstate(invalid="ignore"):
         return float(values.mean()) if values.size else math.nan
 
 
 def sd(values: Values) -> float:
+    """The sample SD of a value for each patient; NaN for fewer than two, or if one is not finite."""
     return float(values.std(ddof=1)) if values.size > 1 and np.isfinite(values).all() else math.nan
 
 
@@ -62,7 +69,16 @@ def paired_p(reference: Values, prediction: Values, *, alternative: str = "two-s
 
 
 def patients_to_fit(values: Values, margin: float, confidence_percent: float) -> int | None:
-    """How many patients would bring the interval within ±margin, were the mean and SD to stay as they are."""
+    """How many patients would bring the interval within ±margin, were the mean and SD to stay as they are.
+
+    Args:
+        values: A difference for each patient.
+        margin: In the same unit.
+        confidence_percent: Of Student's interval.
+
+    Returns:
+        None if no number below 10,000 would.
+    """
     counts = np.arange(2, _MOST_PATIENTS)
     fits = abs(mean(values)) + _half_width(sd(values), counts, confidence_percent) < margin
     return int(counts[fits.argmax()]) if fits.any() else None

@@ -29,7 +29,7 @@ _BLUR_MM, _LEAST_MISSING_ML = 20.0, 50.0
 
 
 def body_mask(ct: Volume) -> NDArray[np.bool_]:
-    """The patient, air-filled parts included, without the couch."""
+    """The patient, air-filled parts included, without the couch, on the grid of a CT in HU."""
     filled = _fill_slices(ct.array > _TISSUE_HU)
     # The couch is a thin shell, which filling would make solid: open the tissue, then fill that.
     width = [2 * round(_THINNEST_LIMB_MM / 2 / mm) + 1 for mm in ct.spacing_mm[:2]] + [1]
@@ -44,7 +44,7 @@ def body_mask(ct: Volume) -> NDArray[np.bool_]:
 
 
 def organs_from_ct(ct: Volume) -> NDArray[np.uint8]:
-    """An organ map that holds only the lungs and the rest of the body."""
+    """An organ map that holds only the lungs and the rest of the body, on the grid of a CT in HU."""
     body = body_mask(ct)
     organs = body.astype(np.uint8) * np.uint8(Organ.REST)
     organs[_lung_like(ct, body & (ct.array <= _TISSUE_HU))] = Organ.LUNG
@@ -104,6 +104,7 @@ def with_whole_body(organs: NDArray[Any], ac: Volume) -> NDArray[Any]:
 
 
 def body_from_pet(ac: Volume) -> NDArray[np.bool_]:
+    """The patient and the blur about the skin, on the grid of a corrected PET in SUVbw."""
     smooth = ndimage.gaussian_filter(ac.array, [_SMOOTHING_MM / mm for mm in ac.spacing_mm])
     parts, _ = ndimage.label(smooth > _SKIN_SUV)
     sizes = np.bincount(parts.ravel())

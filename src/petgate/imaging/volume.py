@@ -84,7 +84,14 @@ class Volume:
     def from_stored(
         cls, array: NDArray[Any], affine: NDArray[np.float64], provenance: Provenance, source: Path
     ) -> "Volume":
-        """Turn an array in any axis order, with its RAS affine, into the standard order."""
+        """Turn an array in any axis order, with its RAS affine, into the standard order.
+
+        Args:
+            array: 3D, as the file holds it.
+            affine: (4, 4), from its indices to RAS millimetres.
+            provenance: From its header.
+            source: The file to name if the geometry is implausible.
+        """
         spacing_mm = np.linalg.norm(affine[:3, :3], axis=0)
         low, high = VOXEL_RANGE_MM
         plausible = np.isfinite(affine).all() and low <= spacing_mm.min() and spacing_mm.max() <= high
@@ -123,6 +130,7 @@ class Volume:
         return round(abs(float(np.linalg.det(self.affine[:3, :3]))) / 1000, 12)
 
     def with_array(self, array: NDArray[Any]) -> "Volume":
+        """The same grid and provenance, with other voxels of the same shape and axis order."""
         return replace(self, array=array)
 
     def same_grid(self, other: "Volume") -> bool:
@@ -161,7 +169,13 @@ def times(values: Any) -> str:
 
 
 def resample(volume: Volume, onto: Volume, outside: float = 0.0) -> Volume:
-    """Interpolate linearly, averaging first where the target's voxels are the larger."""
+    """Interpolate linearly, averaging first where the target's voxels are the larger.
+
+    Args:
+        volume: On any grid, in the same patient coordinates as `onto`.
+        onto: Gives the grid; its voxels are not read.
+        outside: The value, in the unit of `volume`, wherever that does not reach.
+    """
     array = volume.array.astype(np.float32)
     if not volume.same_grid(onto):
         to_source = np.linalg.inv(volume.affine) @ onto.affine

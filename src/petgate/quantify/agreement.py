@@ -16,7 +16,11 @@ class Agreement:
 
 
 def agreement(reference: NDArray[Any], prediction: NDArray[Any]) -> Agreement:
-    """Compare two 1D arrays of the same voxels, in float64."""
+    """Compare two images, in float64.
+
+    Args:
+        reference, prediction: (n,) values of the same voxels, in one unit such as SUV.
+    """
     r, p = np.asarray(reference, np.float64), np.asarray(prediction, np.float64)
     error = r - p
     total_error, squared_error = error.sum(), error @ error

@@ -33,10 +33,15 @@ class Lesion:
     spacing_mm: Spacing
 
     def values(self, image: NDArray[Any]) -> NDArray[np.float64]:
+        """The lesion's voxels, (n,), of an image on the grid that it was found on."""
         return image[self.box][self.mask].astype(np.float64)
 
     def measure(self, image: NDArray[Any]) -> LesionUptake:
-        """SNR and CNR are not finite for a lesion with no SD; nor is CNR without a margin."""
+        """SNR and CNR are not finite for a lesion with no SD; nor is CNR without a margin.
+
+        Args:
+            image: (x, y, z) in SUV, on the whole grid that the lesion was found on.
+        """
         region = image[self.box].astype(np.float64)
         inside, around = region[self.mask], region[self.margin]
         peak = sphere_means(region, self.spacing_mm)[self.mask].max()
@@ -49,7 +54,13 @@ class Lesion:
 
 
 def find_lesions(lesions: NDArray[Any], organs: NDArray[Any], spacing_mm: Spacing) -> dict[int, Lesion]:
-    """Each numbered lesion, with a margin of 2 mm or one voxel, inside the body and outside all lesions."""
+    """Each numbered lesion, with a margin of 2 mm or one voxel, inside the body and outside all lesions.
+
+    Args:
+        lesions: (x, y, z) integers: each lesion's number, and 0 elsewhere.
+        organs: On the same grid; above 0 in the body.
+        spacing_mm: Along those axes.
+    """
     reach = np.maximum(MARGIN_MM / np.array(spacing_mm), 1.0)
     offsets = np.meshgrid(*(np.arange(-int(r), int(r) + 1) / r for r in reach), indexing="ij")
     neighbourhood = np.sum(np.square(offsets), axis=0) <= 1 + 1e-9

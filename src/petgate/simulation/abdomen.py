@@ -43,6 +43,7 @@ def paint_abdomen(
     anatomy: np.random.Generator,
     physiology: np.random.Generator,
 ) -> None:
+    """`cavity` is `Habitus.cavity` over the whole canvas: (x, y, z) distances in mm."""
     layout = patient.layout
     belly = canvas.region((0, 25, -680), (150, 120, 215))
     inside = np.maximum(np.maximum(cavity[belly.box], below_diaphragm(belly, layout)), -spine_column(belly))

@@ -35,6 +35,7 @@ def below_diaphragm(points: Points, layout: Layout) -> Floats:
 
 
 def paint_lungs(canvas: Canvas, patient: Patient, cavity: Floats, anatomy: np.random.Generator) -> None:
+    """`cavity` is `Habitus.cavity` over the whole canvas: (x, y, z) distances in mm."""
     chest = canvas.region((0, 0, -465), (150, 120, 175))
     inside = np.maximum(cavity[chest.box], -below_diaphragm(chest, patient.layout))
     canvas.paint(chest, inside, -25, 0.95 * chest.mottle(16, 0.2, anatomy))  # fat, nodes and small vessels

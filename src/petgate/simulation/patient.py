@@ -50,7 +50,7 @@ _FAT_PATTERN = {
     "M": (0.15, 0.4, 0.7, 0.95, 1.2, 0.8, 0.7, 0.4, 0.15),
     "F": (0.15, 0.55, 1.1, 1.35, 1.1, 0.75, 0.65, 0.35, 0.15),
 }
-#: The same for the muscle of a more_muscular trunk, which is thickest about the shoulder blades.
+#: The same for the muscle of a muscular trunk, which is thickest about the shoulder blades.
 _BRAWN_HEIGHTS, _BRAWN_PATTERN = (-880, -620, -480, -380, -310, -260), (0, 0.2, 0.8, 1, 0.8, 0)
 _BELLY_Z, _BELLY_LENGTH_MM = -680.0, 120.0
 
@@ -106,7 +106,7 @@ class Habitus:
         return [(162, -15, -345), (178 + aside, raised_mm - 15, -650), (150 + aside, 75 + self.fat_mm, -880)]
 
     def outline(self, points: Points, raised_mm: float = 0.0) -> tuple[Floats, Floats]:
-        """Distances to the skin and to the muscle under the fat."""
+        """Distances in mm, negative inside, to the skin and to the muscle under the fat."""
         right = points.mirrored()
         girth = self.limb_girth
         legs = right.tube([(86, -12, -885), (100, 0, -1260), (85, -25, -1720)], [76 * girth, 52 * girth, 32])
@@ -126,6 +126,7 @@ class Habitus:
         return skin, np.minimum(np.minimum(trunk, head), arms)
 
     def cavity(self, points: Points) -> Floats:
+        """Distances in mm, negative inside, to the space within the ribs, abdominal wall and pelvis."""
         return points.column(self._with_belly(_CAVITY))
 
     def survey(self) -> tuple[float, float]:

@@ -15,7 +15,15 @@ _FLAT_TOP_HALF_WIDTH_MM = 240.0
 def paint_bed(
     canvas: Canvas, scanner: Scanner, anatomy: np.random.Generator, gap_mm: float = 0.0, weight: float = 1.0
 ) -> None:
-    """A foam mattress on a curved, foam-filled carbon-fibre shell, brought up to the patient's back."""
+    """A foam mattress on a curved, foam-filled carbon-fibre shell, brought up to the patient's back.
+
+    Args:
+        canvas: With the patient painted.
+        scanner: Gives the grid.
+        anatomy: Draws the bed's build.
+        gap_mm: By how much the bed is lowered.
+        weight: A factor on its density.
+    """
     mattress_mm, shell_mm = anatomy.uniform(15, 28), anatomy.uniform(1.5, 4.0)
     sag_mm, foam_density = anatomy.uniform(5, 35), anatomy.uniform(0.04, 0.12)
     x, y = _positions_mm(scanner)
@@ -34,7 +42,10 @@ def paint_bed(
 def paint_flat_top(
     canvas: Canvas, scanner: Scanner, gap_mm: float, thickness_mm: float, density: float
 ) -> None:
-    """The board that radiotherapy lays over the bed, so that the patient lies as for treatment."""
+    """The board that radiotherapy lays over the bed, so that the patient lies as for treatment.
+
+    It lies `gap_mm` below the back, and its `density` is a multiple of water's.
+    """
     x, y = _positions_mm(scanner)
     depth_mm = y[canvas.organs.any(axis=2)].min() - scanner.pixel_mm / 2 - gap_mm - y
     board = _layer(depth_mm, 0, thickness_mm, scanner) * (np.abs(x) < _FLAT_TOP_HALF_WIDTH_MM)

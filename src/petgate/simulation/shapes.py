@@ -46,7 +46,7 @@ class Points:
         return Points(np.abs(self.x), self.y, self.z)
 
     def ellipsoid(self, centre: Point, radii: Point, lean: tuple[float, float] = (0.0, 0.0)) -> Floats:
-        """`lean` is how far the shape shifts in x and y for each mm up."""
+        """`centre` and `radii` are (x, y, z) in mm. `lean` is the shift in x and y for each mm up."""
         z = self.z - centre[2]
         offsets = (self.x - centre[0] - lean[0] * z, self.y - centre[1] - lean[1] * z, z)
         squares = [(offset / radius) ** 2 + _EPSILON for offset, radius in zip(offsets, radii, strict=True)]
@@ -55,7 +55,7 @@ class Points:
         return level * (level - 1) / slope
 
     def tube(self, path: Sequence[Point], radius: float | Sequence[float]) -> Floats:
-        """A tube through the points, with one radius or one for each point."""
+        """A tube through (x, y, z) points, with one radius or one for each point; all in mm."""
         radii = np.broadcast_to(radius, len(path)).tolist()
         distance = np.full((1, 1, 1), np.inf, np.float32)
         for (start, first), (end, last) in pairwise(zip(path, radii, strict=True)):
@@ -76,10 +76,14 @@ class Points:
         return np.maximum(across, self.slab(profile[0][0], profile[-1][0]))
 
     def slab(self, bottom: float, top: float) -> Floats:
+        """All that lies between two heights, given as z in mm."""
         return np.maximum(bottom - self.z, self.z - top)
 
     def by_height(self, heights: Sequence[float], values: Sequence[float]) -> Floats:
-        """A table read at each point's z. Looking up whole millimetres is several times faster."""
+        """A table of `values` at rising `heights` in mm, read at each point's z.
+
+        Looking up whole millimetres is several times faster than interpolating.
+        """
         table = np.interp(np.arange(heights[0], heights[-1] + 1), heights, values).astype(np.float32)
         return table.take((self.z - float(heights[0] - 0.5)).astype(np.intp), mode="clip")
 
@@ -96,7 +100,13 @@ def bands(position_mm: Floats, period_mm: float, width_mm: float) -> Floats:
 
 
 def random_field(axes: Axes, feature_mm: float, rng: np.random.Generator) -> Floats:
-    """Smooth noise of unit variance. It is a function of position, so every grid samples the same field."""
+    """Smooth noise of unit variance. It is a function of position, so every grid samples the same field.
+
+    Args:
+        axes: The voxels' positions in mm along x, along y and along z. The field is (x, y, z).
+        feature_mm: The size of its bumps.
+        rng: Chooses the field.
+    """
     field = rng.standard_normal((_LATTICE,) * 3, np.float32)
     for axis in axes:
         steps = (axis[:, None] / feature_mm - np.arange(_LATTICE) + _LATTICE / 2) % _LATTICE - _LATTICE / 2
@@ -125,6 +135,13 @@ class Canvas:
     """Activity, density and labels on a grid whose voxels know their place in the reference body."""
 
     def __init__(self, points: Points, axes: Axes, voxel_mm: float) -> None:
+        """An empty canvas of air.
+
+        Args:
+            points: Each voxel's place in the reference body, as three (x, y, z) arrays in mm.
+            axes: The same before rolling and deforming, as one row for each axis.
+            voxel_mm: The side of a cube of a voxel's volume, in the reference body.
+        """
         self.whole = Block(points.x, points.y, points.z, (slice(None),) * 3, axes)
         self.voxel_mm = voxel_mm
         self.suv = np.zeros(points.x.shape, np.float32)
@@ -137,7 +154,7 @@ class Canvas:
         ]
 
     def region(self, centre: Point, reach: Point) -> Block:
-        """All voxels within `reach` of `centre` on each axis; empty if the scan does not go there."""
+        """All voxels within `reach` of `centre`, both (x, y, z) in mm; empty beyond the scan."""
         box = []
         for (lowest, highest), middle, half in zip(self._spans, centre, reach, strict=True):
             margin = half + self.voxel_mm
@@ -158,7 +175,12 @@ class Canvas:
     ) -> Floats:
         """Mix a tissue into each voxel by the share that the shape covers, and return those shares.
 
-        A soft edge swells things that are thin beside a voxel; their `radius_mm` undoes that.
+        Args:
+            region: The box to paint in. Arrays are (x, y, z) of its shape.
+            distance: To the shape's surface in mm, negative inside.
+            hu, suv: The tissue's density and SUVbw: one value, or one for each voxel.
+            label: For voxels that are at least half covered.
+            radius_mm: Of a thing that is thin beside a voxel, which a soft edge would otherwise swell.
         """
         swelling_mm = self.voxel_mm**2 / (16 * radius_mm)
         share = np.clip(0.5 - (distance + swelling_mm) / self.voxel_mm, 0, 1)

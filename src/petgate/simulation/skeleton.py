@@ -18,6 +18,7 @@ HIP: Point = (84, 0, -848)
 
 
 def vertebra_at(z: float) -> Point:
+    """The middle of the spine at a height; all in mm of the reference body."""
     return (0.0, float(np.interp(z, _SPINE_Z, _SPINE_Y)), z)
 
 
@@ -30,6 +31,8 @@ def spine_column(points: Points) -> Floats:
 def paint_skeleton(
     canvas: Canvas, habitus: Habitus, cavity: Floats, raised_mm: float, marrow_suv: float, density: float
 ) -> None:
+    """`cavity` is `Habitus.cavity` over the whole canvas, and `density` a factor on the HU of bone."""
+
     def bone(region: Block, distance: Floats, cortex_mm: float, suv: float) -> None:
         canvas.paint(region, distance, 520 * density, 0.5 * suv, Organ.REST)
         canvas.paint(region, distance + cortex_mm, 190 * density, suv)

@@ -20,6 +20,14 @@ class Projector:
     """A sparse system matrix, held as one block for each ordered subset of the views."""
 
     def __init__(self, matrix: int, pixel_mm: float, views: int, subsets: int = 1) -> None:
+        """Build the matrix.
+
+        Args:
+            matrix: Pixels along each side of a slice, and bins in a view.
+            pixel_mm: The width of both.
+            views: Their number, over 180 degrees.
+            subsets: Their number, for OSEM.
+        """
         if not 1 <= subsets <= views:
             raise ValueError(f"cannot split {views} views into {subsets} subsets")
         self.matrix, self.pixel_mm, self.views, self.subsets = matrix, pixel_mm, views, subsets
@@ -36,7 +44,7 @@ class Projector:
         return [self._blocks[s] for s in _far_apart(self.subsets)]
 
     def project(self, image: Floats) -> Floats:
-        """Line integrals, in the image's unit times mm."""
+        """Line integrals (view, bin, z) of an (x, y, z) image, in its unit times mm."""
         if image.ndim != 3 or image.shape[:2] != self.field_of_view.shape:
             raise ValueError(f"the image is {image.shape}; expected ({self.matrix}, {self.matrix}, slices)")
         pixels = image[self.field_of_view].astype(np.float32, copy=False)
@@ -46,12 +54,12 @@ class Projector:
         return sinogram
 
     def backproject(self, sinogram: Floats) -> Floats:
-        """The adjoint of `project`."""
+        """The adjoint of `project`: from (view, bin, z) to (x, y, z)."""
         first, *rest = (back @ self._rows(sinogram, s) for s, back in enumerate(self._transposed))
         return self._image(sum(rest, first))
 
     def survival(self, mu_per_mm: Floats) -> Floats:
-        """For each line, the chance that both photons leave the body."""
+        """For each line, the chance that both photons leave the body, from an (x, y, z) attenuation map."""
         return np.exp(-self.project(mu_per_mm))
 
     def osem(
@@ -61,7 +69,17 @@ class Projector:
         survival: Floats | None = None,
         background: Floats | None = None,
     ) -> Floats:
-        """Fit `sinogram = survival * project(image) + background`; without the two, nothing is corrected."""
+        """Fit `sinogram = survival * project(image) + background`; without the two, nothing is corrected.
+
+        Args:
+            sinogram: (view, bin, z), in the image's unit times mm.
+            iterations: Passes through all the subsets.
+            survival: Of that shape, from 0 to 1.
+            background: Scatter and randoms, in the sinogram's shape and unit.
+
+        Returns:
+            The image, (x, y, z).
+        """
         weights = np.ones_like(sinogram) if survival is None else survival
         offsets = np.zeros_like(sinogram) if background is None else background
         steps = []

@@ -84,14 +84,19 @@ class Sinogram:
 
 
 def attenuation_map(ct_hu: Floats) -> Floats:
-    """Linear attenuation at 511 keV, per mm, by the usual bilinear rule."""
+    """Linear attenuation at 511 keV, per mm, by the usual bilinear rule. `ct_hu` may have any shape."""
     hu = np.maximum(ct_hu.astype(np.float32), -1000)
     mu = WATER_MU_PER_MM * (1 + np.minimum(hu, 0) / 1000) + _BONE_MU_PER_MM_PER_HU * np.maximum(hu, 0)
     return mu.astype(np.float32, copy=False)
 
 
 def scatter_fractions(mu_per_mm: Floats, scanner: Scanner) -> Floats:
-    """Each slice's scatter fraction, which rises with the water-equivalent diameter around it."""
+    """Each slice's scatter fraction, which rises with the water-equivalent diameter around it.
+
+    Args:
+        mu_per_mm: From `attenuation_map`; (x, y, z) on the scanner's grid.
+        scanner: Gives that grid, and the range of fractions.
+    """
     area_mm2 = mu_per_mm.sum(axis=(0, 1)) / WATER_MU_PER_MM * scanner.pixel_mm**2
     area_mm2 = _blur(area_mm2, (scanner.scatter_axial_mm,), (scanner.slice_mm,))
     diameter_mm = 2 * np.sqrt(area_mm2 / np.pi)
@@ -99,7 +104,13 @@ def scatter_fractions(mu_per_mm: Floats, scanner: Scanner) -> Floats:
 
 
 def expected_sinogram(suv: Floats, ct_hu: Floats, scanner: Scanner) -> Sinogram:
-    """The mean of the measurement: attenuated projections plus scatter and randoms."""
+    """The mean of the measurement: attenuated projections plus scatter and randoms.
+
+    Args:
+        suv: The true activity in SUVbw, (matrix, matrix, slices) as (x, y, z).
+        ct_hu: On the same grid, with the bed.
+        scanner: Gives that grid's voxel size, and the physics.
+    """
     projector = _projector(scanner)
     resolution_mm = (scanner.resolution_mm,) * 3
     mu_per_mm = attenuation_map(ct_hu)
@@ -114,13 +125,13 @@ def expected_sinogram(suv: Floats, ct_hu: Floats, scanner: Scanner) -> Sinogram:
 
 
 def reconstruct_nac(sinogram: Sinogram, scanner: Scanner) -> Floats:
-    """Corrected for randoms only, as on a clinical scanner; on the AC image's calibration."""
+    """(x, y, z) in SUV on the AC's calibration, corrected for randoms only, as on a clinical scanner."""
     image = _projector(scanner).osem(sinogram.prompts, scanner.iterations, background=sinogram.randoms)
     return _post_filter(image, scanner)
 
 
 def reconstruct_ac(sinogram: Sinogram, scanner: Scanner) -> Floats:
-    """Corrected for attenuation, scatter and randoms."""
+    """(x, y, z) in SUV, corrected for attenuation, scatter and randoms."""
     background = sinogram.scatter + sinogram.randoms
     image = _projector(scanner).osem(sinogram.prompts, scanner.iterations, sinogram.survival, background)
     return _post_filter(image, scanner)

@@ -63,13 +63,16 @@ class Tomograph:
         return image.flatten(1).index_select(1, self._seen).T.contiguous()
 
     def image(self, pixels: Tensor) -> Tensor:
+        """From (pixel, z) back to (z, x, y), with zeros outside the circle."""
         empty = pixels.new_zeros(pixels.shape[1], self.matrix**2)
         return empty.index_copy(1, self._seen, pixels.T).view(-1, self.matrix, self.matrix)
 
     def project(self, pixels: Tensor) -> Tensor:
+        """From (pixel, z) to line integrals (line, z), in the image's unit times pixels."""
         return _Linear.apply(pixels, self._forward, self._back)
 
     def backproject(self, sinogram: Tensor) -> Tensor:
+        """The adjoint of `project`: from (line, z) to (pixel, z)."""
         return _Linear.apply(sinogram, self._back, self._forward)
 
     def survival(self, mu_per_mm: Tensor, pixel_mm: float) -> Tensor:
@@ -77,7 +80,7 @@ class Tomograph:
         return torch.exp(-pixel_mm * self.project(self.pixels(mu_per_mm)))
 
     def mean_over_lines(self, sinogram: Tensor) -> Tensor:
-        """For each pixel, of the lines through it."""
+        """For each (pixel, z), the mean of a (line, z) sinogram over the lines through it."""
         return self.backproject(sinogram) / self._coverage
 
 
@@ -85,6 +88,7 @@ class Osem:
     """Fits `sinogram = survival * project(image) + background`, to as many sinograms as are given."""
 
     def __init__(self, tomograph: Tomograph, survival: Tensor) -> None:
+        """`survival` is (line, z), from 0 to 1; or (line, 1) if all slices share it."""
         self._survival, self._matrix = survival, tomograph.matrix
         self._steps = [
             (forward, back, weight, 1 / (back(weight) + _TINY))
@@ -92,6 +96,7 @@ class Osem:
         ]
 
     def __call__(self, sinogram: Tensor, background: Tensor) -> Tensor:
+        """The (pixel, z) image of a (line, z) sinogram. `background` is in its unit, and broadcasts to it."""
         measured = (sinogram * self._survival).chunk(_SUBSETS)
         offsets = (background + _TINY).expand_as(sinogram).chunk(_SUBSETS)
         level = sinogram.mean() / (self._survival.mean() * self._matrix)
@@ -121,6 +126,7 @@ def gaussian(size: int, fwhm: float) -> Tensor:
 
 
 def blur(image: Tensor, fwhm_mm: tuple[float, ...], steps_mm: tuple[float, ...]) -> Tensor:
+    """A Gaussian blur of a 3D image. The widths and voxel sizes are in the order of its own axes."""
     first, second, third = (
         gaussian(size, fwhm / step).to(image.device)
         for size, fwhm, step in zip(image.shape, fwhm_mm, steps_mm, strict=True)

@@ -63,12 +63,13 @@ class Atlas:
         return POINTS_MM.reshape(-1, 3)[chosen], self.likeness.reshape(-1, where.size)[:, chosen] / _FULL
 
     def liver_at(self, points_mm: Reals) -> Reals:
+        """From 0 to 1, at points (..., 3) in the atlas's frame."""
         indices = np.moveaxis((points_mm - LOW_MM) / STEP_MM, -1, 0)
         return ndimage.map_coordinates(self.liver.astype(np.float32), indices, order=1)
 
 
 def build_atlas(images: Images, liver: Bools, lungs: Bools) -> Atlas | None:
-    """None unless the whole liver is in view."""
+    """None unless the whole liver is in view. The two masks are (x, y, z), cut to `images.box`."""
     slices = np.flatnonzero(liver.any(axis=(0, 1)))
     if liver.sum() * images.voxel_ml < _SMALLEST_LIVER_ML or liver[:, :, [0, -1]].any():
         return None
@@ -85,7 +86,7 @@ def build_atlas(images: Images, liver: Bools, lungs: Bools) -> Atlas | None:
 
 
 def trunk_origins(images: Images, heights_mm: Reals) -> Reals:
-    """Where the frame's origin would be, (n, 3), if the liver's top were at each height."""
+    """Where the frame's origin would be, (n, 3) in mm, if the liver's top were at each of n heights."""
     slices_mm = np.arange(images.pet.shape[2]) * images.spacing_mm[2]
     middles_mm = np.clip(heights_mm - _AXIS_OVER_MM / 2, 0, images.length_mm)
     windows = np.abs(slices_mm - middles_mm[:, None]) <= _AXIS_OVER_MM / 2
@@ -105,9 +106,11 @@ class Placement:
     scale: Reals
 
     def to_scan(self, points_mm: Reals) -> Reals:
+        """Points (..., 3) of the atlas's frame, as positions in `Images`."""
         return self.origin_mm + self.scale * points_mm
 
     def to_frame(self, points_mm: Reals) -> Reals:
+        """Positions (..., 3) in `Images`, as points of the atlas's frame."""
         return (points_mm - self.origin_mm) / self.scale
 
 
@@ -122,7 +125,7 @@ class Anatomy:
         return self.match >= _SURE_MATCH
 
     def liver_votes(self, points_mm: Reals) -> Reals:
-        """The share of the atlases that have liver at each point."""
+        """The share of the atlases that have liver at each position (..., 3) in `Images`."""
         return np.mean([atlas.liver_at(place.to_frame(points_mm)) for atlas, place in self.livers], axis=0)
 
 

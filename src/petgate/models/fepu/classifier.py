@@ -26,11 +26,13 @@ class Svm:
     offsets: Reals  # (class,)
 
     def probabilities(self, table: Reals) -> Reals:
+        """From unscaled (region, feature) to (region, class)."""
         kernel = np.exp(-squared_distances(table * self.factors, self.vectors))
         return special.softmax(kernel @ self.weights + self.offsets, axis=1)
 
 
 def squared_distances(first: Reals, second: Reals) -> Reals:
+    """Between the rows of (n, feature) and of (m, feature), as (n, m)."""
     first, second = first.astype(np.float64), second.astype(np.float64)
     return np.maximum((first**2).sum(1)[:, None] + (second**2).sum(1) - 2 * first @ second.T, 0)
 
@@ -92,5 +94,10 @@ class Classifier:
 
 
 def select(scores: Reals, weights: Reals) -> tuple[NDArray[np.intp], ...]:
-    """The paper's equation 3: the source and class of the highest weighted score (region, source, class)."""
+    """The paper's equation 3: for each region, the source and class of the highest weighted score.
+
+    Args:
+        scores: (region, source, class).
+        weights: (source, class).
+    """
     return np.unravel_index((scores * weights).reshape(len(scores), -1).argmax(axis=1), weights.shape)

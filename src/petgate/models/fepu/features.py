@@ -41,6 +41,7 @@ _HOG_WINDOW_HU = (-200, 300)
 
 
 def centres_mm(images: Images, regions: Sequence[Region]) -> Reals:
+    """Each region's centroid, (region, 3), as a position in `Images`."""
     return np.array([np.mean(region.voxels, axis=1) for region in regions]).reshape(-1, 3) * images.spacing_mm
 
 
@@ -101,7 +102,7 @@ def _surroundings(images: Images, region: Region) -> tuple[tuple[slice, ...], Re
 
 
 def hog_descriptors(images: Images, array: Reals, regions: Sequence[Region]) -> list[Reals]:
-    """For each region, a row for each of the axial patches spread over it."""
+    """For each region, a row for each axial patch spread over it. `array` is on the grid of `images`."""
     found = []
     for region in regions:
         size = region.voxels[0].size
@@ -129,7 +130,12 @@ def hog(patches: Reals) -> Reals:
 
 
 def bags(regions: Sequence[Reals], codebook: Reals) -> Reals:
-    """Each region's share of descriptors nearest to each word. Its root suits an RBF kernel."""
+    """Each region's share of descriptors nearest to each word. Its root suits an RBF kernel.
+
+    Args:
+        regions: For each, its descriptors as (patch, feature).
+        codebook: (word, feature).
+    """
     half_squares = (codebook**2).sum(axis=1) / 2
     counts = [
         np.bincount((rows @ codebook.T - half_squares).argmax(1), None, len(codebook)) for rows in regions

@@ -38,7 +38,13 @@ class Finding:
 
 
 def list_findings(labelling: Labelling, pet: Volume, sul_per_suv: float | None) -> list[Finding]:
-    """Suspect regions first, each kind by falling glycolysis."""
+    """Suspect regions first, each kind by falling glycolysis.
+
+    Args:
+        labelling: Of `pet`.
+        pet: SUVbw, as the model was given it.
+        sul_per_suv: Lean mass over weight, if known.
+    """
     survey = labelling.survey
     images, corner = survey.images, [span.start or 0 for span in survey.images.box]
     pairs = list(zip(survey.regions, labelling.classifications, strict=True))

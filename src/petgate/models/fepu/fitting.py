@@ -55,7 +55,15 @@ class Fitted:
 
 
 def fit_svm(table: Reals, factors: Reals, classes: Integers, folds: Integers, recipe: FepuRecipe) -> Fitted:
-    """`classes` are places in `CLASSES`; regions of one patient share a fold."""
+    """Choose the cost and gamma by cross-validation, and then fit to all regions.
+
+    Args:
+        table: (region, feature).
+        factors: (feature,), to scale them by.
+        classes: (region,): places in `CLASSES`.
+        folds: (region,): a number that the regions of one patient share.
+        recipe: Gives the costs and gammas to try.
+    """
     distances = squared_distances(table * factors, table * factors)
     unit = max(float(distances.mean()), 1e-9)
     trials: dict[tuple[float, float], Reals] = {}

@@ -73,11 +73,12 @@ class Images:
         return [self._blur(channel, _COARSE_MM) for channel in channels]
 
     def sample(self, array: NDArray[Any], points_mm: Reals, order: int = 1) -> Reals:
-        """The array at points of shape (..., 3). Beyond its edge, the edge's value."""
+        """An array on this grid, at points of shape (..., 3). Beyond its edge, the edge's value."""
         indices = np.moveaxis(points_mm / self.spacing_mm, -1, 0)
         return ndimage.map_coordinates(array, indices, output=np.float64, order=order, mode="nearest")
 
     def in_view(self, points_mm: Reals) -> Bools:
+        """Whether each point of (..., 3) lies between the first slice and the last."""
         return (points_mm[..., 2] >= 0) & (points_mm[..., 2] <= self.length_mm)
 
     def _blur(self, array: NDArray[Any], sigma_mm: float) -> Reals:
@@ -113,6 +114,6 @@ def prepare(pet: Volume, ct: Volume | None = None) -> Images:
 
 
 def lattice(corners_mm: Any, step_mm: float) -> Reals:
-    """Evenly spaced points from a box's low corner to its high one, as (x, y, z, 3)."""
+    """Evenly spaced points (x, y, z, 3), from a box's low corner to its high one, given as (2, 3)."""
     axes = [np.arange(low, high + step_mm / 2, step_mm) for low, high in zip(*corners_mm, strict=True)]
     return np.stack(np.meshgrid(*axes, indexing="ij"), axis=-1).astype(np.float64)

@@ -123,7 +123,13 @@ class Truth:
 
     @classmethod
     def of(cls, regions: NDArray[Any] | None, organs: NDArray[Any] | None, lesions: NDArray[Any]) -> "Truth":
-        """From `regions` if there are any, else from `organs`. A lesion is `other` wherever it lies."""
+        """From `regions` if there are any, else from `organs`. A lesion is `other` wherever it lies.
+
+        Args:
+            regions: (x, y, z) values of `Label`.
+            organs: Values of `Organ`, on the same grid.
+            lesions: Above 0 in a lesion, on the same grid.
+        """
         known, wanted = (organs, ORGANS) if regions is None else (regions, tuple(Label))
         labels = np.zeros(lesions.shape, np.uint8)
         if known is not None:
@@ -151,6 +157,10 @@ class Truth:
 
         Blur makes a hot organ's region larger than the organ, so hot voxels count for more, and
         unnamed ones for half.
+
+        Args:
+            voxels: The region's indices along x, y and z.
+            pet: SUVbw, on the grid of these masks.
         """
         votes = np.bincount(self.labels[voxels], pet[voxels].astype(np.float64) ** 2, max(Label) + 1)
         votes[Label.OTHER] += votes[0] / 2

@@ -48,14 +48,17 @@ class Preprocessing:
         return torch.sinh(encoded) * self.ac_knee_suv
 
     def to_model_grid(self, image: Image, spacing_mm: Spacing) -> Tensor:
-        """The same field of view in voxels of the model's size."""
+        """The field of view of an (x, y, z) image, in voxels of the model's size."""
         sizes = zip(image.shape, spacing_mm, self.spacing_mm, strict=True)
         shape = tuple(max(round(count * mm / model_mm), 1) for count, mm, model_mm in sizes)
         return resize(torch.from_numpy(np.ascontiguousarray(image, np.float32)), shape)
 
 
 def resize(image: Tensor, shape: tuple[int, ...]) -> Tensor:
-    """Linear, with averaging where voxels grow. Torch antialiases only in 2D, hence the two passes."""
+    """A 3D image in another shape over the same field of view: linear, with averaging where voxels grow.
+
+    Torch antialiases only in 2D, hence the two passes.
+    """
     if image.shape == shape:
         return image
     in_plane = partial(torch.nn.functional.interpolate, mode="bilinear", antialias=True)
@@ -64,7 +67,7 @@ def resize(image: Tensor, shape: tuple[int, ...]) -> Tensor:
 
 
 def pad_to(image: Tensor, patch: tuple[int, int, int]) -> Tensor:
-    """Add air after each axis that is shorter than a patch."""
+    """Add air after each axis of (..., x, y, z) that is shorter than a patch, which is in voxels."""
     short = [max(side - size, 0) for side, size in zip(patch, image.shape[-3:], strict=True)]
     return torch.nn.functional.pad(image, (0, short[2], 0, short[1], 0, short[0]))
 
@@ -73,6 +76,9 @@ def slabs(shape: tuple[int, ...], patch: Shape) -> tuple[Shape, Shape]:
     """A tile and its overlap: whole cross-sections if they fit, and exactly as thick as a training patch.
 
     No thicker: a network that has always seen a patch's top and bottom goes far wrong without them.
+
+    Args:
+        shape, patch: Of the image and of a training patch, in voxels along (x, y, z), as the results are.
     """
     tile = [max(PATCH_MULTIPLE * math.ceil(shape[axis] / PATCH_MULTIPLE), patch[axis]) for axis in (0, 1)]
     while tile[0] * tile[1] * patch[2] > _LARGEST_SLAB_VOXELS and tile != list(patch[:2]):
@@ -89,7 +95,13 @@ def half(patch: Shape) -> Shape:
 
 @torch.inference_mode()
 def apply_in_tiles(network: nn.Module, image: Tensor, tile: Shape, overlap: Shape) -> Tensor:
-    """Blend overlapping tiles of an (x, y, z) image, trusting each least at its faces."""
+    """Blend overlapping tiles of an (x, y, z) image, trusting each least at its faces.
+
+    Args:
+        network: Takes and gives (batch, 1, x, y, z).
+        image: In transformed intensity, on the model's grid.
+        tile, overlap: In voxels along (x, y, z).
+    """
     device = next(network.parameters()).device
     padded = pad_to(image, tile)
     ramps = [torch.minimum(torch.arange(side), torch.arange(side).flip(0)) + 0.5 for side in tile]

@@ -169,7 +169,12 @@ class Objective(nn.Module):
     def generator_losses(
         self, real: dict[str, Tensor], paired_only: bool = False
     ) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
-        """The weighted terms by name, and the synthetic images for the discriminators' turn."""
+        """The weighted terms by name, and the synthetic images for the discriminators' turn.
+
+        Args:
+            real: The `nac` and `ac` patches, each (batch, 1, x, y, z) in transformed intensity.
+            paired_only: Whether to leave out the cycle and adversarial terms.
+        """
         other = {"ac": "nac", "nac": "ac"}
         weight = self.recipe.gradient_weight
         synthetic = {kind: make(real[other[kind]]) for kind, make in self.generators.items()}

@@ -37,6 +37,7 @@ class Grid:
 
     @classmethod
     def about(cls, nac: Image, spacing_mm: Spacing) -> "Grid":
+        """The working grid for uncorrected SUV, (x, y, z) with voxels of `spacing_mm` along those axes."""
         tissue = tissue_mask(nac, spacing_mm)
         axes = [(np.arange(n) - (n - 1) / 2) * mm for n, mm in zip(nac.shape, spacing_mm, strict=True)]
         x, y = (axis[index] for axis, index in zip(axes[:2], np.nonzero(tissue.any(axis=2)), strict=True))
@@ -65,11 +66,13 @@ class Grid:
         return self.slice_mm, self.pixel_mm, self.pixel_mm
 
     def down(self, image: Image) -> Tensor:
+        """From (x, y, z) on the scan's grid to (z, x, y) on this one, in the same unit."""
         x, y, z = self._down
         scan = torch.from_numpy(np.require(image, np.float32, ["C", "W"]))
         return torch.einsum("xyz,cz->cxy", scan, z).matmul(y.T).transpose(1, 2).matmul(x.T).mT.contiguous()
 
     def up(self, image: Tensor) -> Tensor:
+        """From (z, x, y) on this grid to (x, y, z) on the scan's, in the same unit."""
         x, y, z = self._up
         return (x @ image @ y.T).permute(1, 2, 0).contiguous() @ z.T
 
@@ -101,6 +104,14 @@ class Inversion:
 
 @torch.no_grad()
 def invert(nac: Tensor, mu_per_mm: Tensor, scatter: Scatter, grid: Grid) -> Inversion:
+    """Correct a NAC for a given attenuation and scatter.
+
+    Args:
+        nac: (z, x, y) on `grid`, in units of its tissue, as the resulting activity is.
+        mu_per_mm: Attenuation at 511 keV, in the same shape.
+        scatter: With odds of shape (z,).
+        grid: Gives the voxel size.
+    """
     tomograph = tomograph_on(MATRIX, nac.device)
     radial = gaussian(MATRIX, scatter.radial_mm / grid.pixel_mm).T.to(nac.device)
     axial = gaussian(len(nac), _SCATTER_AXIAL_MM / grid.slice_mm).T.to(nac.device)
@@ -143,7 +154,7 @@ def invert(nac: Tensor, mu_per_mm: Tensor, scatter: Scatter, grid: Grid) -> Inve
 
 
 def attenuation_factor(mu_per_mm: Tensor, grid: Grid) -> Tensor:
-    """By which attenuation dims each voxel."""
+    """By which attenuation dims each voxel. Both it and `mu_per_mm` are (z, x, y) on `grid`."""
     tomograph = tomograph_on(MATRIX, mu_per_mm.device)
     survival = tomograph.survival(mu_per_mm, grid.pixel_mm)
     return tomograph.image(1 / tomograph.mean_over_lines(survival))

@@ -52,7 +52,7 @@ class Case:
 
     @classmethod
     def of(cls, pair: Pair, gain: float = 1.0) -> "Case":
-        """In half precision, so that a cohort fits in memory."""
+        """In half precision, so that a cohort fits in memory. `gain` is as in `Calibration`."""
         grid = Grid.about(pair.nac, pair.spacing_mm)
         nac = _halved(grid.down(pair.nac).clamp(min=0) / grid.tissue_suv)
         ac = _halved(grid.down(pair.ac).clamp(min=0) / (gain * grid.tissue_suv))
@@ -72,7 +72,7 @@ class Case:
         return replace(self, suv=self.suv * gain, ac=_halved(self.ac.float() / gain))
 
     def attenuation(self, otherwise: Tensor) -> Tensor:
-        """Per mm: the CT's, in the slices that have one."""
+        """Per mm, as (z, x, y): the CT's in the slices that have one, and `otherwise` in the rest."""
         return (self.mu_per_m / 1000).where(self.with_ct[:, None, None], otherwise)
 
     def slab(self, first: int, shift: tuple[int, int], device: torch.device) -> "Case":
@@ -130,6 +130,11 @@ def image_losses(activity: Tensor, before: Tensor, slab: Case) -> dict[str, Tens
 
     Gas in the gut looks like uptake in a NAC. Where the two cannot be told apart, the last term makes the
     network answer between them, rather than with the likelier one.
+
+    Args:
+        activity: The network's answer, (z, x, y) in the unit of `slab.ac`.
+        before: Likewise, the physics' answer that it started from.
+        slab: Holds the reference.
     """
     # Smoothed, or the scale would carry the reference's noise and bias the fit low.
     scale = blur(slab.ac + before, _LOCAL_MM, slab.grid.steps_mm) / 2 + _LOW_SUV / slab.suv

@@ -66,6 +66,7 @@ class PhysicsModel(NetworkModel):
         return self.layers(nac, spacing_mm).mixed(self.calibration)
 
     def layers(self, nac: Image, spacing_mm: Spacing) -> Layers:
+        """The parts of the correction, from the same arguments as `correct`."""
         grid = Grid.about(nac, spacing_mm)
         working = grid.down(nac).clamp(min=0)
         activity, factor = self.network.correct(working / grid.tissue_suv, grid)

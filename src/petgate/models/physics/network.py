@@ -87,7 +87,7 @@ class SlabUNet(nn.Module):
                 nn.init.zeros_(kernel)
 
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        """Maps (channel, z, x, y), and summaries (z / 4, channel) of the slices."""
+        """From (z, x, y, channel): maps (channel, z, x, y), and summaries (z / 4, channel) of the slices."""
         # Learning is twice as fast in bfloat16, where the CPU has it. A correction is always in float32.
         halved = torch.is_grad_enabled() and torch.cpu._is_avx512_bf16_supported()
         with torch.autocast("cpu", torch.bfloat16, enabled=halved):
@@ -132,7 +132,7 @@ class Reading:
 
 
 def evidence_of(nac: Tensor, reading: Reading, grid: Grid) -> Tensor:
-    """(6, z, x, y): what the physics makes of a reading, for the next one."""
+    """(6, z, x, y): what the physics makes of a reading of a (z, x, y) working image, for the next one."""
     with torch.no_grad():
         smoothing = gaussian(len(nac), _SCATTER_SMOOTHING_MM / grid.slice_mm).to(nac.device)
         log_odds = smoothing @ reading.log_odds
@@ -162,7 +162,13 @@ class Network(nn.Module):
             nn.init.zeros_(parameter)
 
     def forward(self, nac: Tensor, evidence: Tensor | None, grid: Grid) -> Reading:
-        """Reads one slab."""
+        """Reads one slab.
+
+        Args:
+            nac: (SLAB, MATRIX, MATRIX) as (z, x, y), in units of the scan's tissue.
+            evidence: From `evidence_of` the reading before, for these slices; None in the first.
+            grid: Gives the voxel size.
+        """
         unit = _typical(nac)
         seen = [torch.log1p(3 / unit * nac) - 0.6, ((nac / unit).clamp(max=2).mean(0) - 0.5).expand_as(nac)]
         if evidence is None:
@@ -207,7 +213,7 @@ class Network(nn.Module):
 
     @torch.no_grad()
     def correct(self, nac: Tensor, grid: Grid) -> tuple[Tensor, Tensor]:
-        """The activity and each voxel's attenuation factor, from a working image in units of its tissue."""
+        """The activity and each voxel's attenuation factor. All are (z, x, y), `nac` in units of tissue."""
         nac = nac.to(self.head.weight.device).float()
         reading = self.read(nac, None, grid)
         for _ in range(READINGS - 1):
@@ -216,7 +222,7 @@ class Network(nn.Module):
 
     @torch.no_grad()
     def read(self, nac: Tensor, evidence: Tensor | None, grid: Grid) -> Reading:
-        """Reads a scan of any length, in slabs that overlap and are blended."""
+        """As `forward`, for a scan of any length, in slabs that overlap and are blended."""
         spare = max(len(nac) - SLAB, 0)
         window = torch.sin(torch.pi * (torch.arange(SLAB, device=nac.device) + 0.5) / SLAB).square()
         total = nac.new_zeros(len(nac))
