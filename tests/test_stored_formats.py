@@ -74,7 +74,7 @@ def test_a_fepu_model_still_finds_a_brain():
 @pytest.mark.parametrize("name", ["unet", "cyclegan", "fepu"])
 def test_a_lineage_opens_whole(name):
     stored = json.loads((FIRST / name / "lineage.json").read_text())
-    assert json.loads(Lineage.load(FIRST / name).model_dump_json()) == stored
+    assert json.loads(Lineage.load(FIRST / name).model_dump_json(exclude_unset=True)) == stored
 
 
 @pytest.mark.parametrize("name", ["unet", "fepu"])
@@ -111,7 +111,7 @@ def test_a_pseudonym_key_and_its_cohort_take_the_same_export_as_the_same_patient
         shutil.copy(FIRST / "imported" / name, folder)
     exams = [("HOSP-1", "20240301"), ("HOSP-1", "20240601"), ("HOSP-2", "20240302")]
     for number, (patient, day) in enumerate(exams):
-        write_exam(tmp_path / "export" / str(number), patient, number, day=day)
+        write_exam(tmp_path / "export" / str(number), patient, number, day=day, PatientName=patient)
     workspace.take(tmp_path / "export")
     before, after = (pd.read_csv(folder / "cohort.csv") for folder in (FIRST / "imported", workspace.data))
     pd.testing.assert_frame_equal(after[before.columns], before)
@@ -127,7 +127,7 @@ def test_a_registry_keeps_its_history_its_champion_and_its_rollback(tmp_path, mo
         database.executescript((FIRST / "registry" / "mlflow.sql").read_text())
     history = json.loads(petgate("history", "--all", "--json", cwd=root).output)
     assert history == json.loads((FIRST / "registry" / "history.json").read_text())
-    assert "(exact): pass" in petgate("compare", cwd=root).text
+    assert "(exact), the champion: pass" in petgate("compare", cwd=root).text
 
     ac = phantoms.study().ac
     write_nifti(ac.with_array(ac.array / 8), root / "nac.nii.gz")
