@@ -59,5 +59,13 @@ def test_a_lesion_across_two_slabs_is_one_and_only_the_image_that_has_it_is_over
     assert excess_lesions(plain, hot, (4.0, 4.0, 4.0), 4, 1.5) == excess_foci(plain, hot, 1.5, 2) == Foci()
 
 
+def test_foci_keep_their_place_in_a_large_image_in_either_memory_order():
+    plain = np.ones((90, 80, 70), np.float32)
+    hot = plain.copy()
+    hot[60:85, 5:10, 65:] = hot[0, 0, 0] = 8
+    for order in "CF":
+        assert excess_foci(np.asarray(hot, order=order), plain, 1.5, 2) == Foci(2, 625, (72, 7, 67))
+
+
 def test_the_middle_of_two_lungs_is_a_voxel_of_one():
     assert middle_voxel(np.array([[0, 0, 0], [1, 0, 0], [8, 0, 0], [9, 0, 0], [10, 0, 0]])) == (8, 0, 0)

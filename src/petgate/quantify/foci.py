@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import ndimage
 
 from petgate.imaging.labels import connected_parts
 from petgate.quantify.lesion import peak_kernel, sphere_means
@@ -13,6 +12,8 @@ from petgate.quantify.outline import Spacing
 
 #: Sphere means are worked out in boxes of this many slices, and only about voxels that differ enough.
 _SLAB = 16
+#: Images are subtracted in parts of about this size, which stay in the processor's cache.
+_VOXELS_AT_ONCE = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -32,10 +33,9 @@ def excess_foci(hot: NDArray[Any], cold: NDArray[Any], suv: float, factor: float
         suv: A voxel must be over by more than this,
         factor: and by more than this factor, for which a negative value counts as 0.
     """
-    apart = np.nonzero(hot - cold > suv)
-    high, low = hot[apart].astype(np.float64), cold[apart].astype(np.float64)
-    both = (high > factor * low) | (low <= 0)
-    return _connected(np.transpose(apart)[both])
+    apart = _over_by(hot, cold, suv)
+    high, low = (image[*apart.T].astype(np.float64) for image in (hot, cold))
+    return _connected(apart[(high > factor * low) | (low <= 0)])
 
 
 def excess_lesions(
@@ -49,20 +49,20 @@ def excess_lesions(
         threshold_suv: The mean of a 1 mL sphere is above this in `hot`, and below it in `cold`,
         factor: and the two means differ by at least this factor.
     """
-    # Such a sphere holds a voxel that differs by at least as much as the means must.
-    seeds = hot - cold >= threshold_suv * (1 - 1 / factor)
+    # Such a sphere holds a voxel that differs by as much as the means must.
+    seeds = _over_by(hot, cold, threshold_suv * (1 - 1 / factor))
+    slabs = seeds[:, 2] // _SLAB
     reach = [side // 2 for side in peak_kernel(spacing_mm).shape]
     found = [np.zeros((0, 3), np.intp)]
-    for first in np.unique(np.flatnonzero(seeds.any(axis=(0, 1))) // _SLAB) * _SLAB:
-        x, y, _ = ndimage.find_objects(seeds[:, :, first : first + _SLAB].view(np.uint8))[0]
-        spans = list(zip((x, y, slice(first, first + _SLAB)), reach, strict=True))
+    for slab in np.unique(slabs):
+        own = seeds[slabs == slab]
+        least, most = own.min(axis=0) - reach, own.max(axis=0) + 1 + reach
         # Spheres about the centres within reach of a seed need as much room again.
-        box = tuple(slice(max(span.start - 2 * n, 0), span.stop + 2 * n) for span, n in spans)
+        box = tuple(map(slice, np.maximum(least - reach, 0), most + reach))
         if hot[box].max() > threshold_suv:
             high, low = (sphere_means(image[box], spacing_mm) for image in (hot, cold))
             places = np.argwhere((high > threshold_suv) & (low < threshold_suv) & (high >= factor * low))
             places += [side.start for side in box]
-            least, most = np.transpose([(span.start - n, span.stop + n) for span, n in spans])
             found.append(places[((places >= least) & (places < most)).all(axis=1)])
     return _connected(np.unique(np.concatenate(found), axis=0))
 
@@ -70,6 +70,17 @@ def excess_lesions(
 def middle_voxel(voxels: NDArray[np.intp]) -> tuple[int, ...]:
     """Of indices (n, 3), the one nearest to their centroid, which for the lungs lies outside them."""
     return tuple(voxels[np.square(voxels - voxels.mean(axis=0)).sum(axis=1).argmin()].tolist())
+
+
+def _over_by(hot: NDArray[Any], cold: NDArray[Any], suv: float) -> NDArray[np.intp]:
+    """The indices (n, 3) at which `hot - cold > suv`, several times as fast as `np.argwhere` of that."""
+    plane = hot[0].size
+    step = max(_VOXELS_AT_ONCE // plane, 1)
+    flat = [
+        x * plane + np.flatnonzero(hot[x : x + step] - cold[x : x + step] > suv)
+        for x in range(0, len(hot), step)
+    ]
+    return np.transpose(np.unravel_index(np.concatenate(flat), hot.shape))
 
 
 def _connected(voxels: NDArray[np.intp]) -> Foci:
