@@ -65,6 +65,7 @@ def speed(model):
             pool.submit(write_exam, folder).result()
             files = [folder / "pet.nii.gz", folder / "out.nii.gz", "--ct", folder / "ct.nii.gz"]
             command = [Path(sys.executable).with_name("petgate"), "label", *files, "--model", model.name]
+            command.append("--allow-unvalidated")  # the model has seen only coarser voxels
             start = time.perf_counter()
             subprocess.run(command, check=True)
             seconds, used = time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN)
