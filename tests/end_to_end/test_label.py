@@ -40,9 +40,8 @@ def test_the_pipeline_records_an_insufficient_verdict_and_the_gate_keeps_the_mod
 def test_a_model_that_meets_the_default_policy_is_promoted_and_labels_with_no_warning_mark(tmp_path):
     root = create_workspace(tmp_path / "study", "demo").root
     profile = root / "pipelines/demo.yaml"
-    smaller = {"{train: 25, validation: 5, holdout: 10}": "{train: 8, validation: 1, holdout: 8}"}
-    for old, new in (smaller | {"holdout_visits: 3": "holdout_visits: 1"}).items():
-        profile.write_text(profile.read_text().replace(old, new))
+    fewer = "train: 8, validation: 1, holdout: 6"
+    profile.write_text(profile.read_text().replace("train: 25, validation: 5, holdout: 10", fewer))
     (root / "models/fepu.yaml").write_text("task: fepu\natlases: 3\nwords: 30\ncosts: [30]\ngammas: [1.5]\n")
     for command in (
         ["simulate"],

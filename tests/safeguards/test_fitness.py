@@ -142,7 +142,7 @@ def test_a_champion_under_a_looser_policy_marks_its_output(gated):
     result = correct(gated, "data/0-nac.nii.gz")
     assert "loosened" in marks(gated / "out.nii.gz")
     assert "looser than the default in thresholds.max_abs_me_percent" in result.text
-    assert "looser than the default" in (gated / "results/evaluations/exact/report.html").read_text()
+    assert "looser policy than the default" in (gated / "results/evaluations/exact/report.html").read_text()
 
 
 @pytest.fixture

@@ -114,7 +114,7 @@ def test_comments_make_no_verdict_stale_and_retrain_nothing(gated, other_petgate
     before = fingerprints()
     for file in (*other_petgate.rglob("*.py"), gated / "evaluation/default.yaml"):
         append(file, "# a remark\n")
-    append(next(other_petgate.glob("imaging/dicom/[dw][er][ri][it][ve]*.py")), "\nCHANGED = True\n")
+    append(other_petgate / "imaging/dicom/derived.py", "\nCHANGED = True\n")
     assert fingerprints() == before
     assert run("petgate", "promote", "exact", cwd=gated).status == 0
 
@@ -133,7 +133,7 @@ def test_the_holdouts_hash_follows_symlinked_folders(gated, tmp_path):
     (gated / "data/series/linked").symlink_to(tmp_path / "archive")
     table = gated / "data/cohort.csv"
     table.write_text(table.read_text().replace(",0-ac.nii.gz", ",series"))
-    assert "Verdict: PASS" in petgate("evaluate", "exact", "--no-figures", cwd=gated).text
+    assert "pass under" in petgate("evaluate", "exact", "--no-figures", cwd=gated).text
     write_series(1.3 * HOLDOUT[0].ac.array)
     result = petgate("promote", "exact", cwd=gated)
     assert (result.status, "the hold-out changed" in result.text) == (3, True)
