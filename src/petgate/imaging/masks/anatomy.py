@@ -1,7 +1,7 @@
 """Whether the numbers of an organ map mean what petgate takes them to. Every tool has its own.
 
 Sizes are shares of the body's cross-section, so they hold for a child and for a scan of part of the body.
-A patient may have one oddity, such as a transplanted kidney or situs inversus; a wrong numbering has several,
+A patient may have one anomaly, such as a transplanted kidney or situs inversus; a wrong numbering has several,
 or puts organs in an order that no body has.
 """
 
@@ -79,7 +79,7 @@ def require_anatomy(organs: NDArray[Any], ac: Volume, source: Path | str, declar
         organs: (x, y, z) on the grid of `ac`, with labels up to the largest `Organ`. Any may be absent.
         ac: Corrected PET in SUVbw.
         source: For the message.
-        declared: The user has said what the numbers mean. If not, to lack a body is itself an oddity, since
+        declared: The user has said what the numbers mean. If not, to lack a body is itself an anomaly, since
             label 1 as the body is what sets petgate's numbering apart.
     """
     steps = [max(int(_COARSEST_MM / mm), 1) for mm in ac.spacing_mm]
@@ -95,13 +95,13 @@ def require_anatomy(organs: NDArray[Any], ac: Volume, source: Path | str, declar
             if organ is not Organ.REST
             if np.count_nonzero(mask := organs == organ) * voxel_ml >= _SMALLEST_ML
         }
-        oddities = dict(_oddities(found))
+        anomalies = dict(_anomalies(found))
         # Few tracers but FDG enter the brain, so a cold one only bears out another doubt.
-        if oddities and Organ.BRAIN in found and found[Organ.BRAIN].uptake < 1:
-            oddities["uptake"] = f"the {_named(Organ.BRAIN)} has less uptake than the body"
+        if anomalies and Organ.BRAIN in found and found[Organ.BRAIN].uptake < 1:
+            anomalies["uptake"] = f"the {_named(Organ.BRAIN)} has less uptake than the body"
         if not (has_body or declared):
-            oddities["body"] = f"there is no {_named(Organ.REST)}"
-        misfits = list(_impossibilities(found)) or [*oddities.values()] * (len(oddities) > 1)
+            anomalies["body"] = f"there is no {_named(Organ.REST)}"
+        misfits = list(_impossibilities(found)) or [*anomalies.values()] * (len(anomalies) > 1)
     if misfits:
         numbers = ", ".join(f"{organ.value} {_word(organ)}" for organ in Organ)
         raise BadInput(
@@ -169,7 +169,7 @@ def _is_displaced(organ: Organ, measures: _Measures) -> bool:
     return not leftmost <= measures.rightward <= rightmost
 
 
-def _oddities(found: Mapping[Organ, _Measures]) -> Iterator[tuple[str, str]]:
+def _anomalies(found: Mapping[Organ, _Measures]) -> Iterator[tuple[str, str]]:
     """Each with its kind. Those of one kind count once, as one condition may cause them all."""
     for organ, measures in found.items():
         least, most = _SHARES.get(organ, (0, 1))
