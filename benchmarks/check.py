@@ -5,7 +5,7 @@
 
 FOLDER holds an exam's PET_AC and CT as DICOM folders. Without a CT, the body is outlined on the PET, as
 `petgate import` does. Each case is a part of an exam, written as a row of a cohort and judged by `check`
-itself under the shipped suite. The limits were set on simulated patients of seed 100: use any other.
+itself under the shipped suite. The limits were set on the cases of seeds 100 and 200: use any other.
 """
 
 import sys
@@ -299,7 +299,7 @@ def show(title: str, counts: dict[tuple[str, str], list[bool]], wanted: Callable
         print(f"| {row} | " + " | ".join(f"{sum(cell)}/{len(cell)}" if cell else "" for cell in found) + " |")
 
 
-def main(folder: Path | None, count: int = 10, seed: int = 200) -> None:
+def main(folder: Path | None, count: int = 10, seed: int = 300) -> None:
     exam = real(folder) if folder else simulated(count, seed)
     refused, total_s = defaultdict(list), 0.0
     for number in range(count):

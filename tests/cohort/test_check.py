@@ -11,7 +11,7 @@ from petgate.cohort.check import check_cohort
 from petgate.cohort.manifest import Scan, read_cohort, write_cohort
 from petgate.errors import BadInput
 from petgate.imaging.nifti import read_nifti, write_nifti
-from petgate.imaging.volume import Provenance
+from petgate.imaging.volume import Provenance, Volume
 from petgate.simulation.cohort import Simulation, simulate_cohort
 from petgate.tomography.scanner import Scanner
 
@@ -120,6 +120,20 @@ def test_every_problem_is_listed_at_once_and_the_status_is_2(table):
         "weight_kg",
     ):
         assert cause in result.output
+
+
+@pytest.mark.parametrize(("gain", "refused"), [(1, False), (12, True)])
+def test_the_brain_in_a_scan_of_the_head_is_not_taken_for_a_wrong_unit(tmp_path, gain, refused):
+    radius_mm = 5 * np.linalg.norm(np.indices((44, 44, 36)).T - (21.5, 21.5, 17.5), axis=-1).T
+    images = {
+        "ac": gain * np.select([radius_mm < 70, radius_mm < 85], [7.0, 0.6]),
+        "organs": 1 * (radius_mm < 85),
+    }
+    for column, array in images.items():
+        write_nifti(Volume(array.astype(np.float32), np.diag([5, 5, 5, 1.0])), tmp_path / f"{column}.nii")
+    write_cohort(tmp_path / "cohort.csv", [Scan("a", **{c: tmp_path / f"{c}.nii" for c in images})])
+    causes = [error.cause for error in check_cohort(tmp_path / "cohort.csv", SUITE).errors]
+    assert causes == ["typical tissue reads SUV 7.2, which is implausible"] * refused
 
 
 def test_an_empty_table_is_an_error(table):

@@ -91,10 +91,11 @@ def test_a_resolved_lesion_is_not_taken_for_a_corner_of_the_brain():
     assert lesion_misfit(imaged(), drawn, BODY.astype(np.uint8), SPACING_MM) == 1
 
 
-def test_a_real_neck_is_aligned_with_a_head_rest_in_its_ct_and_is_not_once_shifted(real_data):
+def test_a_real_neck_is_aligned_with_a_head_rest_or_a_bolus_in_its_ct_and_is_not_once_shifted(real_data):
     exam = real_data("acrin-042")
     pet = read_pet(exam / "PET_AC")
     organs = organs_from_ct(resample(read_ct(exam / "CT"), pet, outside=AIR_HU))[:, :, 85:]
-    neck, with_rest = pet.array[:, :, 85:], np.maximum(organs, behind(organs > 0, 4))
-    assert organ_alignment(neck, with_rest, pet.spacing_mm).shift_mm < 9
+    neck = pet.array[:, :, 85:]
+    for solid in (behind(organs > 0, 5), np.flip(behind(np.flip(organs > 0, 1), 4), 1)):
+        assert organ_alignment(neck, np.maximum(organs, solid), pet.spacing_mm).shift_mm < 9
     assert organ_alignment(neck, np.roll(organs, 3, 1), pet.spacing_mm).shift_mm == pytest.approx(14, abs=4)

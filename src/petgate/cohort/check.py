@@ -43,6 +43,8 @@ Facts = dict[str, Any]
 
 _ERRORS_SHOWN = 3
 _CLEARLY_BETTER = 0.02  # in correlation
+#: A trunk's median is about 2.5 times its lower quartile. Under the share lie air, and a head rest.
+_BRAIN_OVER_FLESH, _AIR_SHARE = 5.0, 0.02
 FAULTS = tuple(f"{image}_fault" for image in ("nac", "ac", "ct", "organs", "lesions"))
 TEXTS = (*FAULTS, "splits", "not_comparable")
 NUMBERS = (
@@ -141,6 +143,7 @@ def _measure_scan(scan: Scan) -> tuple[Facts, list[ImageSignature]]:
         facts["lesion_misfit"] = lesion_misfit(ac.array, study.lesion_parts, study.organs, ac.spacing_mm)
     if organs is not None:
         facts |= _organ_facts(study)
+        facts["tissue_suv"] = _besides_brain(facts["tissue_suv"], study)
     return facts, signatures
 
 
@@ -154,6 +157,14 @@ def _pet_facts(ac: Volume, nac: Volume | None) -> Facts:
                 corrected.depth_ratio, appearance(nac.array, nac.spacing_mm).depth_ratio
             )
     return facts
+
+
+def _besides_brain(tissue_suv: float, study: Study) -> float:
+    """In a scan of the head the brain passes for the body, and reads far above the flesh around it."""
+    body = study.ac.array[::2, ::2, ::2][study.organs[::2, ::2, ::2] > 0]
+    body = body[body > _AIR_SHARE * tissue_suv]
+    flesh_suv = float(np.percentile(body, 25)) if body.size else tissue_suv
+    return flesh_suv if tissue_suv > _BRAIN_OVER_FLESH * flesh_suv else tissue_suv
 
 
 def _organ_facts(study: Study) -> Facts:

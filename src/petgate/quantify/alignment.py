@@ -25,7 +25,11 @@ _HALF_SATURATED = 0.7
 #: On that scale, from 0 to 1, two labels that differ by less have no edge between them that a PET could show.
 _LEAST_STEP = 0.01
 #: As shares of the best fit: what a shift along an axis must gain, and the most that either side may lose.
-_LEAST_GAIN, _MOST_LOSS = 0.02, 0.01
+_LEAST_GAIN, _MOST_LOSS = 0.03, 0.01
+#: One side is no witness if its fit is under this share of the other's.
+_LEAST_OTHER_SIDE = 0.1
+#: Blur and breathing put a PET's edge between 0 and this far outside the skin.
+_MOST_SPILL_MM = 6.0
 #: An edge is seen in the PET if that has this share of the slope that the mask leads one to expect.
 _LEAST_SLOPE = 0.2
 
@@ -94,9 +98,7 @@ def organ_alignment(pet: NDArray[Any], organs: NDArray[Any], spacing_mm: Spacing
         as_given=in_place(edges),
         shifted=fit_of(edges, float(totals.max())),
         mirrored=max(in_place(_edges(np.flip(organs, a)[coarse], uptake, reach, voxel_mm)) for a in range(3)),
-        shift_mm=float(
-            np.linalg.norm((shift + _between_voxels(totals, reach + shift) * (shift != 0)) * voxel_mm)
-        ),
+        shift_mm=_certain_mm(shift, totals, edges, image, voxel_mm),
         edges_seen=_share_seen(edges, image, shift, voxel_mm),
     )
 
@@ -137,7 +139,7 @@ def _products(image: NDArray[Any], weights: NDArray[Any], reach: _Voxel) -> NDAr
 
 
 def _agreed_shift(totals: NDArray[Any], edges: list[_Edges], image: NDArray[Any]) -> _Voxel:
-    """The best shift in voxels. An axis on which it gains little, or one side loses by it, is held still."""
+    """The best shift in voxels. An axis on which it gains little, or the sides disagree, is held still."""
     reach, free = np.array(totals.shape) // 2, np.ones(3, bool)
     while True:
         allowed = totals[
@@ -147,22 +149,48 @@ def _agreed_shift(totals: NDArray[Any], edges: list[_Edges], image: NDArray[Any]
         offset, highest, doubted = int(shift @ _strides(image.shape)), allowed.max(), np.zeros(3, bool)
         for axis in np.flatnonzero(shift):
             own = edges[axis]
-            gains = own.fits(image, offset) - own.fits(image, offset - shift[axis] * own.stride)
-            worse_side = min(gains[own.steps > 0].sum(), gains[own.steps < 0].sum())
+            sides = np.array([own.steps > 0, own.steps < 0])
+            there, held = (sides @ own.fits(image, offset - back * own.stride) for back in (0, shift[axis]))
             gain = highest - totals[tuple(reach + shift * (np.arange(3) != axis))]
-            doubted[axis] = gain <= _LEAST_GAIN * highest or worse_side < -_MOST_LOSS * highest
+            doubted[axis] = (
+                gain <= _LEAST_GAIN * highest
+                or (held - there).max() > _MOST_LOSS * highest
+                or there.min() < _LEAST_OTHER_SIDE * there.max()
+            )
         if not doubted.any():
             return shift
         free &= ~doubted
 
 
-def _between_voxels(totals: NDArray[Any], peak: _Voxel) -> NDArray[np.float64]:
-    """How far the top of a parabola through its neighbours lies from a peak, along each axis."""
-    below, above = (
-        totals[tuple(np.clip(peak + side * np.eye(3, dtype=int), 0, np.subtract(totals.shape, 1)).T)]
-        for side in (-1, 1)
-    )
-    return (above - below) / np.maximum(2 * (2 * totals[tuple(peak)] - below - above), 1e-12)
+def _certain_mm(
+    shift: _Voxel, totals: NDArray[Any], edges: list[_Edges], image: NDArray[Any], voxel_mm: NDArray[Any]
+) -> float:
+    """The length of a shift, less what may come from a mask that is too thick or too thin on one side.
+
+    A layer on the back moves the best fit by half its thickness, even if the front gains a little too.
+    """
+    reach, parts_mm, doubt_mm = np.array(totals.shape) // 2, [], 0.0
+    for axis in np.flatnonzero(shift):
+        own, others, start = edges[axis], shift * (np.arange(3) != axis), reach[axis] + shift[axis]
+        profile = totals[tuple(slice(None) if a == axis else reach[a] + shift[a] for a in range(3))]
+        parts_mm.append((_summit(profile, start) - reach[axis]) * voxel_mm[axis])
+        if axis < 2:  # few edges face the head or the feet
+            offsets = others @ _strides(image.shape) + own.stride * np.arange(-reach[axis], reach[axis] + 1)
+            fits = np.array([own.fits(image, offset) for offset in offsets])
+            rising, falling = (_summit(fits @ side, start) for side in (own.steps > 0, own.steps < 0))
+            spill_mm = (falling - rising) / 2 * voxel_mm[axis]
+            doubt_mm = max(doubt_mm, -spill_mm, spill_mm - _MOST_SPILL_MM)
+    return max(math.hypot(*parts_mm) - float(doubt_mm), 0.0)
+
+
+def _summit(profile: NDArray[Any], start: int) -> float:
+    """Uphill from a sample, and between the samples by a parabola."""
+    while 0 < start < len(profile) - 1:
+        below, here, above = profile[start - 1 : start + 2]
+        if here >= max(below, above):
+            return float(start + (above - below) / max(2 * (2 * here - below - above), 1e-12))
+        start += 1 if above > below else -1
+    return start
 
 
 def _share_seen(edges: list[_Edges], image: NDArray[Any], shift: _Voxel, voxel_mm: NDArray[Any]) -> float:
