@@ -269,6 +269,21 @@ IN_DOUBT = {
     ),
     "zirconium without dates": (ZIRCONIUM.saying(RadiopharmaceuticalStartDateTime=None), "for days", True),
     "UTC, and no zone for the scan": (injected("090000+0000"), "120 min by .* or 60 min by", True),
+    "UTC, and no zone, in Tokyo": (injected("010000+0000"), "600 min by .* or 60 min by .* 9 h", True),
+    "UTC, and no zone, in Sydney": (injected("000000+0000"), "660 min after.*UTC", True),
+    "UTC, and no zone, in Chicago": (injected("160000+0000"), "300 min before.*UTC", True),
+    **{
+        f"UTC, and no zone, for {name}": (
+            exam.saying(**NO_INJECTION | {"RadiopharmaceuticalStartDateTime": "20240305090000+0000"}),
+            "1 h ahead",
+            True,
+        )
+        for name, exam in {
+            "a dynamic scan": Exam(0).saying(SeriesType=["DYNAMIC", "IMAGE"]),
+            "a late frame": Exam(0, (1200, 1200)),
+            "FET at 20 minutes": Exam(1200).saying(Radiopharmaceutical="Fluoroethyltyrosine"),
+        }.items()
+    },
     "UTC in both fields": (
         injected("090000+0000", "090000", TimezoneOffsetFromUTC="+0100"),
         "120 min by its Start Time or 60 min by its Start DateTime",

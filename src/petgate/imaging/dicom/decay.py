@@ -187,6 +187,7 @@ def _injected_s(line: Timeline, start_s: float, remedy: str) -> float:
             cause = f"{began}: either it did, or the injection time was never entered"
             raise BadInput(series.source, cause, remedy + ", 0 if it did" * (remedy == SUPPLY_UPTAKE))
         cause = f"{began}, which is implausible at a half-life of {line.half_life_s / 60:.4g} min"
+        cause += "; the injection is timed in UTC, and the scan's zone is not given" * line.lacks_scans_zone
         raise BadInput(series.source, cause, remedy)
     return injected_s
 
@@ -198,8 +199,8 @@ def _may_begin_at_injection(line: Timeline, first_frame_s: float) -> bool:
         return True
     if line.zero_clock_s == injected_s == 0:
         return False
-    is_dynamic = "DYNAMIC" in tags.codes(line.series.header, "SeriesType")
-    return is_dynamic or line.half_life_s < _FLEETING_HALF_LIFE_S or first_frame_s - injected_s > line.late_s
+    is_fleeting = line.half_life_s < _FLEETING_HALF_LIFE_S
+    return line.is_dynamic or is_fleeting or first_frame_s - injected_s > line.late_s
 
 
 def _supply_injection(line: Timeline) -> str:

@@ -60,7 +60,7 @@ def provenance_of(series: Series) -> Provenance:
         simulated="simulated" in words,
         corrected=is_corrected(series),
         calibrated=in_units or scaled or "DCAL" in tags.codes(header, "CorrectedImage"),
-        tracer=_tracer(series),
+        tracer=tracer_of(series),
         notes=tuple(word for word in words if word != "simulated" and re.fullmatch(r"[!-<>-~]+", word)),
         scanner=_free_text(series, "Manufacturer", "ManufacturerModelName"),
         reconstruction=_reconstruction(series),
@@ -69,7 +69,8 @@ def provenance_of(series: Series) -> Provenance:
     )
 
 
-def _tracer(series: Series) -> str | None:
+def tracer_of(series: Series) -> str | None:
+    """Its name, fit to store. None for fluorine-18 without one."""
     with parsing(series.source):
         item = tracer_item(series.header)
         coded = [tags.text(code, "CodeMeaning") for code in item.get("RadiopharmaceuticalCodeSequence") or []]

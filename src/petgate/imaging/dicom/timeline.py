@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from petgate.imaging.dicom import tags
+from petgate.imaging.dicom.provenance import tracer_of
 from petgate.imaging.dicom.series import Series, Slice, tracer_item
 from petgate.imaging.dicom.tags import DAY_S, Moment
 
@@ -24,9 +25,10 @@ _LATE = 0.035
 ROUNDING_S = 2
 #: A dynamic scan is started just before the injection, so as not to miss the bolus.
 _EARLIEST_START_S = 300
-#: Nobody chooses a shorter uptake for a static scan, so a time zone cannot explain one.
+#: Nobody chooses a shorter uptake for a static FDG scan, so a time zone cannot explain one.
 _SHORTEST_UPTAKE_S = 1800
 _LONGEST_BOLUS_S = 300
+_FARTHEST_ZONE_H = 14
 _LONGEST_SCAN_S = 3 * HOUR_S
 
 
@@ -81,6 +83,10 @@ class Timeline:
     def early_s(self) -> float:
         """By how much a scan may begin before its injection."""
         return min(_EARLIEST_START_S, self.half_life_s)
+
+    @property
+    def is_dynamic(self) -> bool:
+        return "DYNAMIC" in tags.codes(self.series.header, "SeriesType")
 
     @property
     def needs_dates(self) -> bool:
@@ -261,13 +267,13 @@ class Timeline:
     def _other_clocks(self, injection: Account) -> list[Account]:
         """Signs that the injection and the scan were timed in different zones."""
         header, tracer = self.series.header, tracer_item(self.series.header)
-        written = (tags.code(tracer, f"RadiopharmaceuticalStart{kind}") for kind in ("DateTime", "Time"))
-        zones_s = {tags.to_zone_s(one) for one in written} - {None}
         shifts_s: dict[str, float] = {}
-        if zones_s == {0} and not self._scan_zones_s and self.written_injections[0][0].zone_s == 0:
-            hours = min(int((-injection.at_s - _SHORTEST_UPTAKE_S) // HOUR_S), 1)
-            shifts_s["a scanner's clock that is ahead of the injection's UTC"] = max(hours, 0) * HOUR_S
-        if not zones_s and self._scan_zones_s == [0] and not tags.code(header, "TimezoneOffsetFromUTC"):
+        # This reading is a guess. It may cast doubt on the written one, but never take its place.
+        if self.lacks_scans_zone and self.could_be_injection(injection.at_s):
+            hours = self._hours_ahead(-injection.at_s)
+            shifts_s[f"a scanner's clock that is {hours} h ahead of the injection's UTC"] = hours * HOUR_S
+        is_zoned = self._injection_zones_s or tags.code(header, "TimezoneOffsetFromUTC")
+        if self._scan_zones_s == [0] and not is_zoned:
             shifts_s["its series time, as its acquisition time is in UTC"] = -zone_difference_s(
                 self.series_s or 0, self.agreement_s
             )
@@ -283,6 +289,26 @@ class Timeline:
             if stop_s < -self.late_s and abs(math.remainder(lasted_s, HOUR_S)) < _LONGEST_BOLUS_S:
                 shifts_s["its Stop Time"] = round(lasted_s / HOUR_S) * HOUR_S
         return [Account(injection.at_s + shift_s, origin) for origin, shift_s in shifts_s.items() if shift_s]
+
+    @cached_property
+    def _injection_zones_s(self) -> set[int | None]:
+        tracer = tracer_item(self.series.header)
+        written = (tags.code(tracer, f"RadiopharmaceuticalStart{kind}") for kind in ("DateTime", "Time"))
+        return {tags.to_zone_s(one) for one in written} - {None}
+
+    @property
+    def lacks_scans_zone(self) -> bool:
+        """Whether the injection is timed in UTC alone, and nothing says what zone the scan is timed in."""
+        zones_s = [moment.zone_s for moment, _ in self.written_injections]
+        return zones_s == [0] and self._injection_zones_s == {0} and not self._scan_zones_s
+
+    def _hours_ahead(self, uptake_s: float) -> int:
+        """How many whole hours of an apparent uptake time may be the offset of the scanner's zone."""
+        hours = min(int((uptake_s - _SHORTEST_UPTAKE_S) // HOUR_S), _FARTHEST_ZONE_H)
+        is_static = self.delay_s <= self.late_s and not self.is_dynamic
+        if hours > 0 or (is_static and tracer_of(self.series) in ("FDG", None)):
+            return max(hours, 0)
+        return int(uptake_s - self.delay_s + self.early_s >= HOUR_S)
 
     def _on_scans_clock(self, moment: Moment) -> list[Moment]:
         """Two, where the moment names its zone and the header gives the scan's in two ways."""
