@@ -80,7 +80,7 @@ def follow(earlier: LesionMap, later: LesionMap) -> list[Site]:
     links = np.zeros((len(before) + len(after),) * 2, bool)
     for row, column in pairs:
         links[row, len(before) + column] = True
-    paired = links.any(axis=0) | links.any(axis=1)
+    paired = np.asarray(links.any(axis=0) | links.any(axis=1))
     wholes = [
         *(None if at is None else len(before) + at for at in _wholes(before_moved, after)),
         *_wholes(after_moved, before),
