@@ -46,6 +46,23 @@ def test_the_standards_codes_have_a_meaning_and_no_others(role, known):
     assert [coded_role(segment(code), "Segment 1") for code in known] == [role] * len(known)
 
 
+@pytest.mark.parametrize(
+    ("code", "meaning", "role"),
+    [
+        (("C3262", "NCIt"), "Neoplasm", "lesion"),
+        (("363346000", "SCT"), "Malignant neoplastic disease", "lesion"),
+        (("T1", "99SITE"), "Tumour, primary", "lesion"),
+        (("C113842", "NCIt"), "Enhancing Lesion", "lesion"),
+        (("T2", "99SITE"), "Tumour bed", None),
+        (("T3", "99SITE"), "No lesion", None),
+    ],
+)
+def test_a_code_of_another_scheme_is_a_lesion_if_its_meaning_says_just_that(code, meaning, role):
+    item = segment(code)
+    item.SegmentedPropertyTypeCodeSequence[0].CodeMeaning = meaning
+    assert coded_role(item, "Segment 1") == role
+
+
 def test_a_kidney_takes_its_side_from_its_modifier_wherever_that_is_kept():
     assert coded_role(segment(SCT.Kidney, SCT.Left), "Kidney") == "kidney_left"
     assert coded_role(segment(("T-71000", "SRT"), ("G-A100", "SRT")), "Niere") == "kidney_right"

@@ -93,6 +93,11 @@ def test_frames_that_are_twice_as_thick_as_their_image_leave_no_gaps(tmp_path, s
     assert placed(path, series)[2:9, 2:5, 3:8].all()
 
 
+def test_frames_with_finer_pixels_on_every_second_slice_keep_their_gaps(tmp_path, series):
+    path = written(tmp_path / "seg", series, segment([2, 4, 6]), PixelSpacing=[1.5, 1.5])
+    assert np.flatnonzero(placed(path, series).any(axis=(1, 2))).tolist() == [2, 4, 6]
+
+
 def test_frames_of_unknown_thickness_are_refused_with_what_to_export(tmp_path, series):
     with pytest.raises(BadInput, match=r"no Spacing Between Slices.*Export that series"):
         read_seg(written(tmp_path / "seg", series, segment([2, 12]), SliceThickness=None))

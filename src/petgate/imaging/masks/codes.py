@@ -23,6 +23,7 @@ _CODES = {
             "1163043007 1163005009 1172592001"
         ),
         "DCM": "130051 130052",  # GTV nodal and primary
+        "NCIT": "C113842 C81175",  # enhancing and non-enhancing lesion
     },
     "body": {"SCT": "38266002", "DCM": "130047"},
     "brain": {"SCT": "12738006", "FMA": "50801"},
@@ -53,6 +54,11 @@ _MEANING_OF_CODE = {
 _SRT_SCHEMES = ("SRT", "SNM3", "99SDM")
 #: SNOMED's morphologies of neoplasms, which are those of ICD-O.
 _NEOPLASM = re.compile("M-[89][0-9A-F]{4}")
+#: Code Meaning, where the code is from another scheme or edition.
+_TUMOUR_IN_WORDS = re.compile(
+    r"((primary|secondary|malignant|metastatic) )*"
+    r"(neoplasm|neoplastic disease|tumou?r|lesion|metastasis)(,? (primary|secondary|malignant|metastatic))*"
+)
 
 #: Words for what is drawn around, beside or instead of the thing that was coded.
 _NOT_THE_THING = re.compile(
@@ -68,8 +74,11 @@ def coded_role(item: Dataset, label: str) -> str | None:
     Editors leave the code at the last one used, so it does not count where `label` names something else.
     """
     types = item.get("SegmentedPropertyTypeCodeSequence") or item.get("RTROIIdentificationCodeSequence")
-    role = _meaning(_code(types[0])) if types else None
-    if not types or role in (None, "left", "right") or _names_something_else(plain_name(label), str(role)):
+    if not types:
+        return None
+    in_words = _TUMOUR_IN_WORDS.fullmatch(plain_name(tags.text(types[0], "CodeMeaning")))
+    role = _meaning(_code(types[0])) or ("lesion" if in_words else None)
+    if role in (None, "left", "right") or _names_something_else(plain_name(label), str(role)):
         return None
     if role != "kidney":
         return role
