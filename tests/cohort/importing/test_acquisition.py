@@ -97,6 +97,13 @@ def test_a_whole_description_wins_over_a_part_of_one(workspace, export, prefer, 
     assert suvs(workspace) == [suv]
 
 
+def test_descriptions_that_differ_only_in_an_underscore_are_told_apart_as_typed(workspace, export):
+    write_ac(export / "a")
+    write_ac(export / "b", 2, "PET_WB")
+    workspace.take(export, prefer=("PET_WB",))
+    assert suvs(workspace) == [2]
+
+
 def test_series_of_one_description_are_offered_by_number(workspace, export):
     write_ac(export / "a")
     write_ac(export / "b", 2, SeriesNumber=4)

@@ -134,6 +134,12 @@ def test_one_organ_under_another_number_is_refused(numbers):
     assert not is_accepted(*patient(numbers))
 
 
+def test_lungs_that_fill_much_of_a_thin_chest_are_no_body():
+    organs = np.zeros((20, 20, 30), np.uint16)
+    organs[2:18, 5:16, 12:22] = 1  # 44% of the section
+    assert not is_accepted(organs, Volume(np.ones(organs.shape, np.float32), np.diag([10, 10, 10, 1])))
+
+
 def test_any_two_labels_exchanged_are_refused():
     organs, ac = patient()
     for one, other in combinations(range(1, 9), 2):

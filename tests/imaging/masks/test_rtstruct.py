@@ -165,7 +165,9 @@ def test_rounded_contours_on_tilted_slices_are_flat_enough(filled):
 
 
 @pytest.mark.parametrize(
-    "slices", [range(2, 15, 2), range(2, 15, 3), range(2, 15, 4), [2, 3, 5, 8, 10, 12, 13, 14]], ids=str
+    "slices",
+    [*(range(2, 15, n) for n in (2, 3, 4)), [2, 3, 5, 8, 10, 12, 13, 14], [*range(2, 13), 14]],
+    ids=str,
 )
 @pytest.mark.parametrize("slice_mm", [2.0, 3.27])
 def test_skipped_slices_are_filled_from_the_first_contour_to_the_last(filled, slices, slice_mm):
@@ -173,6 +175,16 @@ def test_skipped_slices_are_filled_from_the_first_contour_to_the_last(filled, sl
     for images in ({}, {"drawn_on": pet}):
         mask = filled([block(slice_mm * k) for k in slices], pet, **images)
         np.testing.assert_array_equal(mask, boxes(np.s_[8:13, 8:13, 2:15]))
+
+
+def test_a_slice_that_was_forgotten_in_a_wide_structure_is_filled(filled):
+    mask = filled([block(3 * k, 18) for k in (2, 3, 4, 6, 7)])
+    np.testing.assert_array_equal(mask, boxes(np.s_[6:15, 6:15, 2:8]))
+
+
+def test_contours_that_leave_out_every_third_slice_are_one_solid(filled):
+    mask = filled([block(3 * k) for k in range(3, 14) if k % 3 < 2])
+    np.testing.assert_array_equal(mask, boxes(np.s_[8:13, 8:13, 3:14]))
 
 
 def test_a_cone_drawn_on_every_third_slice_has_a_cones_volume(filled):

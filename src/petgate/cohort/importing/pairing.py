@@ -129,8 +129,9 @@ def _matching(found: Sequence[Series], prefer: Sequence[str]) -> Sequence[Series
         series: {plain_name(series.description), plain_name(tags.text(series.header, "SeriesDescription"))}
         for series in found
     }
-    for text in texts:
+    for typed, text in zip(prefer, texts, strict=True):
         found = [one for one in found if text in (*descriptions[one], f"series {one.number}")] or found
+        found = [one for one in found if one.description == typed] or found
     for text in texts:
         found = [one for one in found if any(text in name for name in descriptions[one])] or found
     return found

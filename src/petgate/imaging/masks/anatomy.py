@@ -1,8 +1,8 @@
 """Whether the numbers of an organ map mean what petgate takes them to. Every tool has its own.
 
 Sizes are shares of the body's cross-section, so they hold for a child and for a scan of part of the body.
-A patient may have one anomaly, such as a transplanted kidney or situs inversus; a wrong numbering has several,
-or puts organs in an order that no body has.
+A patient may have one anomaly, such as a transplanted kidney or situs inversus; a wrong numbering has
+several, or puts organs in an order that no body has.
 """
 
 from collections.abc import Iterator, Mapping
@@ -26,6 +26,8 @@ _MISFITS_SHOWN = 3
 _SMALLEST_ML = 2.0
 #: Of what the PET shows in the same slices. A trunk without arms is twice this; liver or lungs are below it.
 _SMALLEST_BODY = 1 / 3
+#: The same for one that ends within the scan at both ends, as lungs do, which are large in a thin chest.
+_SMALLEST_SHORT_BODY = 1 / 2
 
 _KIDNEYS = (Organ.KIDNEY_LEFT, Organ.KIDNEY_RIGHT)
 _CHEST = (Organ.LUNG, Organ.HEART)
@@ -124,9 +126,11 @@ def _body_misfits(organs: NDArray[Any], suv: NDArray[Any]) -> Iterator[str]:
     rest, inner = organs == Organ.REST, organs > Organ.REST
     levels = rest.any(axis=(0, 1))
     # The second threshold holds if the PET is in another unit, which is for others to report.
-    shown = suv[:, :, levels] > max(SKIN_SUV, 0.1 * float(np.median(suv[rest])))
+    shown = suv > max(SKIN_SUV, 0.1 * float(np.median(suv[rest])))
+    ends = np.flatnonzero(shown.any(axis=(0, 1)) | levels)[[0, -1]]
+    least = _SMALLEST_BODY if levels[ends].any() else _SMALLEST_SHORT_BODY
     around = ndimage.maximum_filter(inner, (3, 3, 1)) & ~inner
-    if np.count_nonzero(organs[:, :, levels]) < _SMALLEST_BODY * np.count_nonzero(shown):
+    if np.count_nonzero(organs[:, :, levels]) < least * np.count_nonzero(shown[:, :, levels]):
         yield f"the {_named(Organ.REST)} is far smaller than the patient"
     elif 2 * np.count_nonzero((around & rest)[:, :, levels]) < np.count_nonzero(around[:, :, levels]):
         yield f"the {_named(Organ.REST)} does not surround the organs"

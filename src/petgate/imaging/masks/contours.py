@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from scipy import ndimage
 from skimage.measure import grid_points_in_poly, points_in_poly
 
@@ -25,6 +25,10 @@ _POINTS_COMPARED = 500
 _FARTHEST_FILLED_MM = 20.0
 #: Beside parts that span slices, a flat one of fewer voxels is a speck that a threshold has left.
 _SPECK_VOXELS = 9
+#: Two outlines are alike if they share this much of their union.
+_ALIKE = 0.7
+#: No two lesions face each other flatly over this many times their distance.
+_WIDEST_CLEFT = 10
 
 
 def fill_slice(
@@ -116,12 +120,12 @@ def _on_path(points_mm: Points, outline_mm: Points) -> bool:
 
 @dataclass(frozen=True)
 class _Gap:
-    """Empty slices between two parts that face each other, of which at least one is a single slice thick."""
+    """Empty slices between two parts that face each other."""
 
     parts: tuple[int, int]  # the lower and the upper
     slices: tuple[int, int]  # on which they face each other
     both_flat: bool
-    width_mm: float  # of the wider of the flat ones
+    width_mm: float  # of the wider of those that are one slice thick, or else of what the two faces share
 
     @property
     def stride(self) -> int:
@@ -131,7 +135,8 @@ class _Gap:
 def fill_skipped_slices(mask: Mask, spacing_mm: Points, source: Path) -> Mask:
     """Interpolate where a structure was contoured only every few slices; keep the gaps between lesions.
 
-    The sign of skipping is a contour that has no neighbour, but others at like distances above and below.
+    The sign of skipping is a contour that has no neighbour, but others at like distances above and below;
+    or a cut of one slice straight through the structure, if it is wide, recurs or parts one contour from it.
 
     Args:
         mask: (x, y, slice), as drawn.
@@ -165,16 +170,45 @@ def fill_skipped_slices(mask: Mask, spacing_mm: Points, source: Path) -> Mask:
             )
             remedy = "Interpolate the contours before exporting, or give each lesion its own structure"
             raise BadInput(source, cause, remedy)
+    cuts = _cuts(parts, spacing_mm)
+    for cut in cuts:
+        recurs = any(cut.parts[1] == other.parts[0] or cut.parts[0] == other.parts[1] for other in cuts)
+        to_lone_contour = any(gap.parts == cut.parts for gap in gaps)
+        if recurs or to_lone_contour or cut.width_mm >= _WIDEST_CLEFT * spacing_mm[2]:
+            filled[:, :, cut.slices[0] + 1 : cut.slices[1]] |= _between(parts, cut, spacing_mm)
     return filled
 
 
+def _cuts(parts: NDArray[np.int32], spacing_mm: Points) -> list[_Gap]:
+    """Where one part ends, a slice is empty, and another part goes on with a like outline."""
+    cuts = []
+    for lower, (*box, own) in enumerate(ndimage.find_objects(parts), 1):
+        low, high = own.stop - 1, own.stop + 1
+        if high >= parts.shape[2]:
+            continue
+        face = parts[(*box, low)] == lower
+        facing = np.bincount(parts[(*box, high)][face], minlength=2)[1:]
+        upper, shared = int(facing.argmax()) + 1, int(facing.max())
+        if shared < _SPECK_VOXELS or (parts[:, :, low + 1] == upper).any():
+            continue
+        if shared >= _ALIKE * (face.sum() + (parts[:, :, high] == upper).sum() - shared):
+            cuts.append(_Gap((lower, upper), (low, high), False, float(_width_mm(shared, spacing_mm))))
+    return cuts
+
+
+def _width_mm(voxels: ArrayLike, spacing_mm: Points) -> Points:
+    """The diameter of a disc of that many."""
+    return 2 * np.sqrt(np.asarray(voxels) * spacing_mm[0] * spacing_mm[1] / np.pi)
+
+
 def _gaps(parts: NDArray[np.int32], spacing_mm: Points) -> list[_Gap]:
+    """Those beside a part that is one slice thick."""
     boxes = dict(enumerate(ndimage.find_objects(parts), 1))
     flat = {part: box for part, box in boxes.items() if box[2].stop - box[2].start == 1}
     voxels = np.bincount(parts.ravel())
     if len(flat) < len(boxes):
         flat = {part: box for part, box in flat.items() if voxels[part] >= _SPECK_VOXELS}
-    widths_mm = 2 * np.sqrt(voxels * spacing_mm[0] * spacing_mm[1] / np.pi)
+    widths_mm = _width_mm(voxels, spacing_mm)
     gaps: dict[_Gap, None] = {}
     for part, (*box, own) in flat.items():
         footprint = parts[(*box, own.start)] == part
