@@ -162,6 +162,10 @@ READ = {
     "rubidium, timed to mid-frame": (RUBIDIUM.saying(FrameReferenceTime=270_000), 2),
     "rubidium, from the injection": (replace(RUBIDIUM, frames_s=None, has_factor=True), 0),
     "rubidium, begun before the injection": (replace(RUBIDIUM, start_s=-10), 2),
+    "long beds with a decay factor, and no acquisition time": (
+        Exam(frames_s=(3600, 4800), frame_s=1200, has_factor=True).saying(AcquisitionTime=None),
+        60,
+    ),
     "ammonia, static": (Exam(0, (180, 180), frame_s=600, half_life_s=N13_S), 3),
     "zirconium, across a month's end and midnight": (
         replace(ZIRCONIUM, injected=datetime(2024, 2, 27, 0, 29), frames_s=(343_800, 344_100)),
@@ -220,6 +224,7 @@ READ = {
 #: Each with what its refusal says, and whether an option then settles it.
 IN_DOUBT = {
     "START, but corrected to the injection": (TO_INJECTION, "to the injection, 60 min earlier", True),
+    "the same, with no acquisition time": (TO_INJECTION.saying(AcquisitionTime=None), "60 min earlier", True),
     "the same, with no injection time": (TO_INJECTION.saying(**NO_INJECTION), "twice", False),
     "START, with a factor from the injection": (
         Exam().saying(DecayFactor=1.47),
@@ -267,6 +272,7 @@ IN_DOUBT = {
         "when the scan began",
         True,
     ),
+    "a half-life in minutes": (Exam(300).saying(RadionuclideHalfLife=109.77), "in minutes", False),
     "zirconium without dates": (ZIRCONIUM.saying(RadiopharmaceuticalStartDateTime=None), "for days", True),
     "UTC, and no zone for the scan": (injected("090000+0000"), "120 min by .* or 60 min by", True),
     "UTC, and no zone, in Tokyo": (injected("010000+0000"), "600 min by .* or 60 min by .* 9 h", True),

@@ -53,6 +53,7 @@ SAME_SUV = {
         "RescaleType": "BQML",
     },
     "stored as SUVbw": {"unit": "g/ml{SUVbw}", "RescaleSlope": 0.0004, "PatientWeight": None},
+    "stored as SUVbw, by its former code": {"unit": "{SUVbw}g/ml", "RescaleSlope": 0.0004},
     "stored as SUL": {"unit": "g/ml{SUVlbm(Janma)}", "RescaleSlope": 0.000246320},  # 43.106 kg of 70
     "mapped to both": {
         "RealWorldValueMappingSequence": [mapping("g/ml{SUVbw}", 0.0004), mapping("Bq/ml", 1)]

@@ -125,7 +125,7 @@ REFUSED = {
     "dose perhaps in mCi": ({"RadionuclideTotalDose": 10}, "unclear unit"),
     "dose in kBq": ({"RadionuclideTotalDose": 350_000}, "unclear unit"),
     "no half-life": ({"RadionuclideHalfLife": None}, "half-life"),
-    "half-life in minutes": ({"RadionuclideHalfLife": 110}, "implausible at a half-life"),
+    "half-life in minutes": ({"RadionuclideHalfLife": 110}, "is in minutes"),
     "no injection time": ({"RadiopharmaceuticalStartTime": None}, "injection time is missing"),
     "injected after the scan": ({"RadiopharmaceuticalStartTime": "111000"}, "10 min before"),
     "times blanked": (

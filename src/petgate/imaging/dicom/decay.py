@@ -25,6 +25,8 @@ from petgate.imaging.dicom.timeline import MOST_HALF_LIVES, SAME_MINUTE_S, Accou
 CORRECTIONS = ("START", "ADMIN", "NONE")
 #: From rubidium-82 to germanium-68 phantoms.
 _HALF_LIFE_RANGE_S = (60, 3e7)
+#: Those of fluorine-18 and gallium-68 in minutes, which lie in that range and are no nuclide's in seconds.
+_HALF_LIVES_MIN = (109.77, 67.7)
 #: Rubidium-82 and oxygen-15 are always injected with the scanner running.
 _FLEETING_HALF_LIFE_S = 150
 
@@ -101,6 +103,9 @@ def timeline_of(series: Series, injection: Moment | None = None) -> Timeline:
     half_life_s = tags.number(tracer_item(series.header), "RadionuclideHalfLife") or 0
     if not _HALF_LIFE_RANGE_S[0] <= half_life_s <= _HALF_LIFE_RANGE_S[1]:
         raise BadInput(series.source, "the radionuclide's half-life is missing or implausible", EXPORT_AGAIN)
+    if any(abs(half_life_s / minutes - 1) < 0.01 for minutes in _HALF_LIVES_MIN):
+        cause = f"the radionuclide's half-life of {half_life_s:g} is in minutes, where DICOM has seconds"
+        raise BadInput(series.source, cause, EXPORT_AGAIN)
     return Timeline(series, half_life_s, injection)
 
 

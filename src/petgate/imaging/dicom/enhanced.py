@@ -4,6 +4,7 @@ All else in this package then reads one kind of header.
 """
 
 import math
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -205,6 +206,7 @@ def _add_units(header: Dataset, mappings: list[Dataset]) -> tuple[float | None, 
     for mapping in mappings:
         unit = _item(mapping, "MeasurementUnitsCodeSequence")
         name = (tags.code(unit, "CodeValue") or tags.code(unit, "LongCodeValue")).lower()
+        name = re.sub(r"^({.+})(.+)", r"\2\1", name)  # earlier editions write {SUVbw}g/ml
         line = (mapping.get("RealWorldValueSlope"), mapping.get("RealWorldValueIntercept") or 0.0)
         by_unit.setdefault(name, set()).add(line)
     name = next((name for name in _UNITS if name in by_unit), None)

@@ -53,6 +53,8 @@ def corrected_to(line: Timeline, uptake_min: float | None, trusted: bool) -> Acc
         fitting = [one for one in (*candidates, *unproven) if factor_fits(line, one.at_s)]
         best, rival = (fitting[0], None) if fitting else (best, Account(applied_s, "its decay factor"))
         is_known = best in accounts or all(piece.frame_duration_ms for piece in line.series.slices)
+    if not (rival or trusted or line.has_frames):
+        rival = _untimed_start(line, best)
     if rival and uptake_min == 0:  # the scan began with the injection, so either way no dose has decayed
         return min(best, rival, key=lambda account: account.at_s)
     if rival:
@@ -77,6 +79,17 @@ def _earlier_start(line: Timeline, best: Account, injections_s: list[float]) -> 
         earlier.append(Account(at_s, "its frame reference time"))
     soonest_s = min(injections_s, default=-math.inf) - line.early_s
     return next((one for one in earlier if soonest_s <= one.at_s < best.at_s - line.late_s), None)
+
+
+def _untimed_start(line: Timeline, best: Account) -> Account | None:
+    """Where frames have no acquisition time, and their Decay Factor makes up for more than their delay."""
+    if (least := _least_scaled(line)) is None:
+        return None
+    piece, span_s = least
+    into_s = line.mean_decay_time_s(piece)
+    over_s = span_s - into_s - max((piece.frame_reference_ms or 0) / 1000 - line.into_frame_s(piece), 0)
+    unknown_s = 0 if piece.frame_duration_ms else line.longest_half_frame_s
+    return Account(best.at_s - over_s, "its decay factor") if over_s > line.late_s + unknown_s else None
 
 
 def _two_starts(line: Timeline, best: Account, rival: Account, injections_s: list[float]) -> BadInput:
@@ -177,7 +190,7 @@ def _frames_count_from(line: Timeline, start_s: float) -> bool:
 def _least_scaled(line: Timeline) -> tuple[Slice, float] | None:
     """The slice with the smallest real Decay Factor, and the seconds of decay that it makes up for."""
     scaled = [piece for piece in line.series.slices if (piece.decay_factor or 0) > _NO_FACTOR]
-    if not scaled or not line.has_frames:
+    if not scaled:
         return None
     piece = min(scaled, key=lambda piece: piece.decay_factor or 0)
     return piece, math.log(piece.decay_factor or 1) / line.rate
@@ -185,7 +198,7 @@ def _least_scaled(line: Timeline) -> tuple[Slice, float] | None:
 
 def _start_by_decay_factor_s(line: Timeline) -> float | None:
     """The scanner's own record of what it applied."""
-    if (least := _least_scaled(line)) is None:
+    if not line.has_frames or (least := _least_scaled(line)) is None:
         return None
     piece, span_s = least
     return line.start_s(piece) + line.mean_decay_time_s(piece) - span_s
@@ -193,7 +206,7 @@ def _start_by_decay_factor_s(line: Timeline) -> float | None:
 
 def factor_fits(line: Timeline, start_s: float) -> bool:
     """Whether the series has a Decay Factor, and that is for a correction to `start_s`."""
-    if (least := _least_scaled(line)) is None:
+    if not line.has_frames or (least := _least_scaled(line)) is None:
         return False
     piece, span_s = least
     over_s = start_s + span_s - line.start_s(piece) - line.mean_decay_time_s(piece)

@@ -130,9 +130,9 @@ def _slices(
     if stated and (stated.neighbours or abs(spacing_mm - thickness_mm) < 0.01 or not by_thickness):
         return stated
     # A SEG with finer pixels than its image may still keep that image's slices.
-    for found in filter(None, (planes.on_slices(heights_mm, normal, one) for one in images)):
-        if abs(found.step_mm - thickness_mm) < 0.01:
-            return found
+    for kept in filter(None, (planes.on_slices(heights_mm, normal, one) for one in images)):
+        if abs(kept.step_mm - thickness_mm) < 0.01:
+            return kept
     # Slices may overlap or leave gaps, so their thickness counts only where the frames show no spacing.
     if planes.closest_mm(heights_mm) <= THICKEST_SLICE_MM:
         own = planes.at_own_spacing(heights_mm)
