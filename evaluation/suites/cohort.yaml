@@ -110,6 +110,13 @@
   cause: "the mask seems to be of another exam: the PET shows only {organs_edges_seen:.0%} of its edges"
   remedy: Use the mask or CT of this exam
 
+# The same, measured only where the mask's mirror image fits about as well as it does, as a stranger's would.
+- type: expect_column_values_to_be_between
+  kwargs: {column: vague_organs_edges_seen, min_value: 0.6}
+  file: organs
+  cause: "the mask seems to be of another exam: it fits the PET poorly, and no better than its mirror image"
+  remedy: Use the mask or CT of this exam
+
 # How far the right kidney lies to the right of the left one.
 - type: expect_column_values_to_be_between
   kwargs: {column: kidney_sides_mm, min_value: 0}

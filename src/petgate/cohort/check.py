@@ -43,6 +43,7 @@ Facts = dict[str, Any]
 
 _ERRORS_SHOWN = 3
 _CLEARLY_BETTER = 0.02  # in correlation
+_MIRROR_ALIKE = 0.9  # as a share of the fit
 #: A trunk's median is about 2.5 times its lower quartile. Under the share lie air, and a head rest.
 _BRAIN_OVER_FLESH, _AIR_SHARE = 5.0, 0.02
 FAULTS = tuple(f"{image}_fault" for image in ("nac", "ac", "ct", "organs", "lesions"))
@@ -58,7 +59,8 @@ NUMBERS = (
         "order_known",
     ),
     *("tissue_suv", "liver_suv", "nac_ac_correlation", "deepening"),
-    *("organs_shift_mm", "organs_mirror_gain", "organs_edges_seen", "kidney_sides_mm", "lesion_misfit"),
+    *("organs_shift_mm", "organs_mirror_gain", "organs_edges_seen", "vague_organs_edges_seen"),
+    *("kidney_sides_mm", "lesion_misfit"),
 )
 
 
@@ -176,6 +178,8 @@ def _organ_facts(study: Study) -> Facts:
         facts["organs_mirror_gain"] = fit.mirrored - fit.as_given
     if fit.mirrored < fit.shifted + _CLEARLY_BETTER:
         facts |= {"organs_shift_mm": fit.shift_mm, "organs_edges_seen": fit.edges_seen}
+        if fit.mirrored > _MIRROR_ALIKE * fit.as_given:
+            facts["vague_organs_edges_seen"] = fit.edges_seen
     liver = ac.array[(organs == Organ.LIVER) & (study.lesions == 0)]
     if liver.size and ac.provenance.tracer in (None, "FDG"):
         facts["liver_suv"] = float(liver.mean())
