@@ -5,7 +5,7 @@
 
 FOLDER holds an exam's PET_AC and CT as DICOM folders. Without a CT, the body is outlined on the PET, as
 `petgate import` does. Each case is a part of an exam, written as a row of a cohort and judged by `check`
-itself under the shipped suite. The limits were set on the cases of seeds 100 and 200: use any other.
+itself under the shipped suite. The limits were set on the cases of seeds 100 and 200, and one on 300.
 """
 
 import sys
