@@ -129,7 +129,7 @@ def test_a_champion_that_has_since_failed_marks_its_output(promoted):
     assert correct(promoted, "data/0-nac.nii.gz").status == 0
     assert not marks(promoted / "out.nii.gz") & {"failed", "loosened", "unpromoted", "unvalidated"}
     edit_policy(promoted, "min_psnr_db: 30", "min_psnr_db: 60")
-    assert "FAIL" in petgate("evaluate", "exact", "--no-figures", cwd=promoted).text
+    assert "fail under" in petgate("evaluate", "exact", "--no-figures", cwd=promoted).text
     result = correct(promoted, "data/0-nac.nii.gz")
     assert "failed" in marks(promoted / "out.nii.gz")
     assert "the champion's latest verdict is 'fail'" in result.text

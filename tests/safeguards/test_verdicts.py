@@ -53,10 +53,11 @@ def test_uptake_in_the_air_fails(tmp_path, suv, check):
 
 def test_a_false_liver_lesion_of_under_twice_the_livers_uptake_fails(tmp_path):
     def predict(image, study):
-        image[17:20, 8:11, 17:20] = 4.2  # 3.4 mL, in a liver of SUV 2.2
+        if study is HOLDOUT[0]:  # a phantom's liver is so small that more would show in the mean PSNR
+            image[17:20, 8:11, 17:20] *= 1.9  # 3.4 mL of SUV 4.2, in a liver of 2.2
         return image
 
-    assert "most invented lesions in a scan" in failed(judge(tmp_path, predict))
+    assert failed(judge(tmp_path, predict)) == {"most invented lesions in a scan"}
 
 
 def test_the_body_beyond_a_short_ct_is_scored(tmp_path):
