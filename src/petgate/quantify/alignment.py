@@ -22,6 +22,8 @@ _SEARCH_MM = 60.0
 _BLUR_MM = 5.0  # a sigma
 #: Uptake is half saturated at this share of the body's median, so a tumour's edge counts less than the skin.
 _HALF_SATURATED = 0.7
+#: A higher median is the brain's, beside which the scalp would have no edge.
+_MOST_FLESH_SUV = 2.0
 #: On that scale, from 0 to 1, two labels that differ by less have no edge between them that a PET could show.
 _LEAST_STEP = 0.01
 #: As shares of the best fit: what a shift along an axis must gain, and the most that either side may lose.
@@ -71,7 +73,7 @@ def organ_alignment(pet: NDArray[Any], organs: NDArray[Any], spacing_mm: Spacing
     """Paints each label with its mean uptake, and looks for that picture's edges in the PET.
 
     Args:
-        pet: (x, y, z), corrected, on any scale.
+        pet: (x, y, z), corrected, in SUVbw.
         organs: Labels on the same grid, 0 outside the body. It may cover only some of the slices.
         spacing_mm: Along those axes.
     """
@@ -79,7 +81,7 @@ def organ_alignment(pet: NDArray[Any], organs: NDArray[Any], spacing_mm: Spacing
     uptake, labels = np.maximum(pet[coarse], 0, dtype=np.float32), organs[coarse]
     if not labels.any():
         return Alignment(0.0, 0.0, 0.0, 0.0, math.nan)
-    uptake /= uptake + max(_HALF_SATURATED * float(np.median(uptake[labels > 0])), 1e-12)
+    uptake /= uptake + _HALF_SATURATED * float(np.clip(np.median(uptake[labels > 0]), 1e-12, _MOST_FLESH_SUV))
     reach = (_SEARCH_MM / voxel_mm).astype(int)
     image = ndimage.gaussian_filter(uptake, _BLUR_MM / voxel_mm, mode="nearest", truncate=2.5)
     scale = math.hypot(*(np.linalg.norm(np.diff(image, axis=a)) for a in range(3))) or 1.0
