@@ -8,7 +8,7 @@ demo: install
 	"$(BIN)/petgate" demo
 
 test: install
-	"$(BIN)/pytest" -n 2 --dist loadfile
+	"$(BIN)/pytest" -n 2 --dist loadfile --no-loadscope-reorder
 
 lint: install
 	"$(BIN)/ruff" check .
@@ -20,5 +20,5 @@ install: .venv/installed
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	"$(BIN)/python" -m pip install --quiet --constraint constraints.txt --editable ".[dev]"
+	"$(BIN)/python" -m pip install --quiet --no-compile --constraint constraints.txt --editable ".[dev]"
 	touch $@

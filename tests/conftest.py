@@ -20,6 +20,13 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 REAL_DATA = Path(os.environ.get("PETGATE_REAL_DATA", Path(__file__).parents[2] / "shared" / "data"))
 
 
+def pytest_collection_modifyitems(items):
+    """One worker spends minutes on the smoke workspace. It starts at once, and the others need it last."""
+    files = list(dict.fromkeys(item.path for item in items if "smoke_original" in item.fixturenames))
+    first = next((file for file in files if file.name == "test_pipeline.py"), None)
+    items.sort(key=lambda item: (item.path != first, item.path in files))
+
+
 def _shared_base(tmp_path_factory):
     base = tmp_path_factory.getbasetemp()
     return base.parent if "PYTEST_XDIST_WORKER" in os.environ else base

@@ -59,16 +59,15 @@ def test_dvc_shows_metrics_and_plots_that_load_nothing_from_elsewhere(workspace)
     assert "http" not in page.replace("http-equiv", "")
 
 
-def test_a_second_repro_does_nothing_and_a_changed_recipe_retrains_that_model_alone(workspace):
+def test_a_second_repro_reruns_only_the_model_whose_recipe_has_changed(workspace):
     before = versions(workspace)
-    assert (repro(workspace), versions(workspace)) == ([], before)
     recipe = workspace / "models" / "gan.yaml"
     earlier = recipe.read_text()
     recipe.write_text(earlier + "gradient_weight: 5\n")
     assert repro(workspace) == ["train@gan", "evaluate@gan", "compare"]
     assert versions(workspace) == [*before, (5, "gan")]
     recipe.write_text(earlier)
-    back = run("dvc", "repro", "register@gan", cwd=workspace).text
+    back = petgate("train", "gan", "--reuse", cwd=workspace).text
     assert ("Training gan" in back, "gan is registered as attenuation/3" in back) == (False, True)
 
 

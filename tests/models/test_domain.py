@@ -1,9 +1,12 @@
+from dataclasses import replace
+
+import numpy as np
 import pytest
 
 from petgate.imaging.read import read_pet
-from petgate.imaging.volume import Provenance
+from petgate.imaging.volume import Provenance, Volume
 from petgate.models.domain import Domain, Traits
-from petgate.quantify.outline import appearance
+from petgate.models.model import SIGNATURES, Inputs
 from petgate.simulation.exam import simulate_exam
 from petgate.tomography.scanner import Scanner
 
@@ -16,11 +19,19 @@ def exams():
     return [simulate_exam((patient,), 1, SCANNER) for patient in range(7)]
 
 
+def traits(image, header):
+    return Traits.of(Inputs(Volume(image, np.diag([*SCANNER.spacing_mm, 1]), header)))
+
+
+def unlike(domain, scan):
+    fitness = domain.fitness(scan, SIGNATURES["attenuation"])
+    return [f"its calibration differs: {sign}" for sign in fitness.miscalibrated[:1]] + fitness.objections
+
+
 def objections(exams, image, header):
-    domain = Domain.spanning(
-        [Traits(MARKED, appearance(exam.nac, SCANNER.spacing_mm)) for exam in exams[:5]], False
+    return unlike(
+        Domain.spanning([traits(exam.nac, MARKED) for exam in exams[:5]], False), traits(image, header)
     )
-    return domain.objections(Traits(header, appearance(image, SCANNER.spacing_mm)))
 
 
 def test_new_patients_from_the_same_scanner_are_accepted(exams):
@@ -42,15 +53,16 @@ def test_new_patients_from_the_same_scanner_are_accepted(exams):
     ],
 )
 def test_each_way_of_being_unlike_is_named(exams, kind, gain, header, cause):
-    [objection] = objections(exams, getattr(exams[5], kind) * gain, header)
+    objection, *others = objections(exams, getattr(exams[5], kind) * gain, header)
+    assert others == ["its uptake is uniform, as no patient's is"] * (gain == 0)
     assert cause in objection
 
 
 def test_an_uncalibrated_real_scan_is_unlike_a_calibrated_one_with_or_without_its_header(real_data):
     calibrated, other = (
-        Traits.of(read_pet(real_data(name) / "PET_NAC")) for name in ("acrin-042", "acrin-016")
+        Traits.of(Inputs(read_pet(real_data(name) / "PET_NAC"))) for name in ("acrin-042", "acrin-016")
     )
     domain = Domain.spanning([calibrated], corrected=False)
-    assert domain.objections(calibrated) == []
-    assert "not dose-calibrated" in domain.objections(other)[0]
-    assert "calibration differs" in domain.objections(Traits(Provenance(), other.appearance))[0]
+    assert unlike(domain, calibrated) == []
+    assert "not dose-calibrated" in unlike(domain, other)[0]
+    assert "calibration differs" in unlike(domain, replace(other, provenance=Provenance()))[0]

@@ -1,6 +1,8 @@
 """The `petgate` command."""
 
+import atexit
 import errno
+import gc
 import inspect
 import re
 import signal
@@ -53,6 +55,10 @@ def _remove_what_was_left() -> None:
 
 
 def main() -> None:
+    # Importing MLflow and torch makes millions of objects, none of them garbage. Searching those as often
+    # as Python would, and once more at the exit, takes seconds.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     # As an exception, so that half-written files are cleared away.
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     try:

@@ -1,7 +1,5 @@
 """The commands that train and score, which the pipeline's stages call."""
 
-import atexit
-import gc
 import os
 import sys
 from pathlib import Path
@@ -158,7 +156,6 @@ def crossval(
     from petgate.workflows.crossval import cross_validate
     from petgate.workflows.workspace import Workspace
 
-    atexit.register(gc.freeze)  # collecting MLflow's and torch's garbage would delay the exit by a second
     with tracker(f"Folds of {recipe}") as report:
         finished = cross_validate(Workspace.find(), recipe, folds, workers, report)
     results = finished.results
