@@ -3,6 +3,7 @@ import shlex
 
 import pytest
 from alembic import command
+from alembic.script import ScriptDirectory
 from commands import run
 from mlflow.store.db.utils import _get_alembic_config
 
@@ -14,7 +15,9 @@ def test_the_database_of_an_older_mlflow_is_named_with_the_command_that_upgrades
     gated, by_variable, monkeypatch
 ):
     uri = Store(gated).uri
-    command.stamp(_get_alembic_config(uri), "-1")  # MLflow itself adds tables that are missing
+    config = _get_alembic_config(uri)
+    # Only the number goes back, since MLflow adds missing tables unasked.
+    command.stamp(config, ScriptDirectory.from_config(config).get_revision("head").down_revision)
     if by_variable:
         monkeypatch.setenv("MLFLOW_TRACKING_URI", uri)
     monkeypatch.setenv("COLUMNS", "500")
