@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 export PATH := $(BIN):$(PATH)
+# Container images set this, and every stage and test process would then compile its modules again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint install
 
@@ -20,5 +22,5 @@ install: .venv/installed
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	"$(BIN)/python" -m pip install --quiet --no-compile --constraint constraints.txt --editable ".[dev]"
+	"$(BIN)/python" -m pip install --quiet $(PIP_FLAGS) --constraint constraints.txt --editable ".[dev]"
 	touch $@
