@@ -1,6 +1,7 @@
 """How close the simulator comes to a real exam, and what a simulated scan costs.
 
 python benchmarks/realism.py exam FOLDER    FOLDER holds the DICOM series PET_NAC, PET_AC and CT
+python benchmarks/realism.py anatomy        the sizes and places of organs, beside real patients'
 python benchmarks/realism.py grid demo      one of smoke, demo and paper
 """
 
@@ -17,16 +18,27 @@ from petgate.imaging.body import AIR_HU, body_mask
 from petgate.imaging.labels import Organ
 from petgate.imaging.read import read_ct, read_pet
 from petgate.imaging.volume import resample
-from petgate.simulation.exam import SimulatedExam, simulate_exam
-from petgate.tomography.scanner import (
-    Scanner,
-    attenuation_map,
-    expected_sinogram,
-    reconstruct_nac,
-    scatter_fractions,
-)
+from petgate.simulation.exam import SimulatedExam, build_phantom, simulate_exam
+from petgate.simulation.patient import draw_patient
+from petgate.tomography.scanner import Scanner, attenuation_map
+from petgate.tomography.sinogram import expected_sinogram, reconstruct_nac, scatter_fractions
+from petgate.workers import threads
 
-GRIDS = {"smoke": Scanner(48, 11.0, 12.0), "demo": Scanner(96, 5.5, 6.5), "paper": Scanner(192, 3.65, 3.27)}
+GRIDS = {
+    "smoke": Scanner(48, 11.0, 12.0),
+    "demo": Scanner(96, 5.5, 6.5, tof_ps=380),
+    "paper": Scanner(192, 3.65, 3.27, iterations=3, subsets=24, tof_ps=550, nac_tof=False),
+}
+#: The 5th, 50th and 95th percentiles in 150 patients of autoPET.
+REAL_ANATOMY = {
+    "Lungs, mL": (1963, 3258, 5598),
+    "Lung height, mm": (198, 231, 278),
+    "Liver, mL": (1047, 1601, 2409),
+    "Bladder, mL": (56, 123, 313),
+    "Bladder width, mm": (59, 81, 106),
+    "Brain above the lungs' centre, mm": (256, 297, 335),
+    "Bladder below the lungs' centre, mm": (376, 415, 462),
+}
 #: Keeps the liver's edge, and the spill from lesions, out of its noise.
 LIVER_MARGIN_MM = 11.0
 
@@ -83,16 +95,47 @@ def measure_grid(scanner: Scanner, patients: int) -> None:
     )  # Linux gives kB
 
 
+def measure_anatomy(number: int) -> list[float]:
+    """The figures of `REAL_ANATOMY`, in a patient who is in view from head to thigh."""
+    patient, scanner = replace(draw_patient((number,)), scan_range=(-960, 20)), GRIDS["demo"]
+    organs = build_phantom((number,), patient, 1, patient.liver_suv, scanner).organs
+    lungs, liver, bladder, brain = (
+        np.argwhere(organs == organ) * scanner.spacing_mm
+        for organ in (Organ.LUNG, Organ.LIVER, Organ.BLADDER, Organ.BRAIN)
+    )
+    voxel_ml, centre_mm = np.prod(scanner.spacing_mm) / 1000, lungs[:, 2].mean()
+    return [
+        len(lungs) * voxel_ml,
+        np.ptp(lungs[:, 2]) + scanner.slice_mm,
+        len(liver) * voxel_ml,
+        len(bladder) * voxel_ml,
+        np.ptp(bladder[:, 0]) + scanner.pixel_mm,
+        brain[:, 2].mean() - centre_mm,
+        centre_mm - bladder[:, 2].mean(),
+    ]
+
+
+def compare_anatomy(patients: int) -> None:
+    with threads() as workers:
+        figures = np.percentile(list(workers.map(measure_anatomy, range(patients))), [5, 50, 95], axis=0)
+    print(f"{'5th, 50th and 95th percentiles':38}{'real':>18}{'simulated':>24}")
+    for (name, real), simulated in zip(REAL_ANATOMY.items(), figures.T, strict=True):
+        print(f"{name:38}" + "      ".join("".join(f"{n:6.0f}" for n in row) for row in (real, simulated)))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     jobs = parser.add_subparsers(dest="job", required=True)
     jobs.add_parser("exam").add_argument("folder", type=Path)
+    jobs.add_parser("anatomy").add_argument("--patients", type=int, default=150)
     grid = jobs.add_parser("grid")
     grid.add_argument("name", choices=GRIDS)
     grid.add_argument("--patients", type=int, default=20)
     arguments = parser.parse_args()
     if arguments.job == "exam":
         compare_with_exam(arguments.folder)
+    elif arguments.job == "anatomy":
+        compare_anatomy(arguments.patients)
     else:
         measure_grid(GRIDS[arguments.name], arguments.patients)
 

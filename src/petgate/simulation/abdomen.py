@@ -7,7 +7,7 @@ from petgate.simulation.chest import below_diaphragm
 from petgate.simulation.patient import REFERENCE_LIVER_SUV, Layout, Patient
 from petgate.simulation.shapes import Block, Canvas, Point, blend
 from petgate.simulation.skeleton import spine_column
-from petgate.tomography.projector import Floats
+from petgate.tomography.scanner import Floats
 
 _GAS_HU = -980.0
 _URINE_HU = 10.0
@@ -15,15 +15,15 @@ _KIDNEY_RADII = (27.0, 25.0, 54.0)
 #: As shares of the way from a kidney's middle to its poles.
 _CALYX_HEIGHTS = (-0.62, -0.25, 0.25, 0.62)
 _BUSY_LOOPS = 5
-_GUT_BOX = ((-105, -25, -810), (105, 45, -600))
+_GUT_BOX = ((-105, -25, -810), (105, 45, -570))
 #: From the caecum to the rectum.
 _COLON: list[Point] = [
     (72, 25, -755),
-    (90, 18, -690),
-    (68, 48, -650),
-    (0, 62, -675),
-    (-72, 45, -625),
-    (-98, 5, -615),
+    (90, 18, -680),
+    (68, 48, -620),
+    (0, 62, -645),
+    (-72, 45, -595),
+    (-98, 5, -585),
     (-92, 5, -715),
     (-55, 30, -775),
     (-5, -15, -785),
@@ -33,7 +33,7 @@ _COLON: list[Point] = [
 
 def liver_centre(layout: Layout) -> Point:
     """The middle of the right lobe."""
-    return (72, 6, layout.diaphragm_z - 68)
+    return (72, 6, layout.diaphragm_z - 68 + max(layout.raised_dome_mm, 0))
 
 
 def paint_abdomen(
@@ -45,7 +45,7 @@ def paint_abdomen(
 ) -> None:
     """`cavity` is `Habitus.cavity` over the whole canvas: (x, y, z) distances in mm."""
     layout = patient.layout
-    belly = canvas.region((0, 25, -680), (150, 120, 215))
+    belly = canvas.region((0, 25, -635), (150, 120, 260))
     inside = np.maximum(np.maximum(cavity[belly.box], below_diaphragm(belly, layout)), -spine_column(belly))
     fat_hu = float(np.interp(patient.habitus.fat_mm, (5, 25), (-35, -95)))
     canvas.paint(belly, inside, fat_hu, 0.6 * belly.mottle(18, 0.25, anatomy))
@@ -53,7 +53,7 @@ def paint_abdomen(
     canvas.paint(belly, psoas, 50, 0.7)
     _paint_gut(canvas, belly, np.maximum(inside + 3, 4 - psoas), cavity, physiology)
 
-    upper = canvas.region((0, 10, layout.diaphragm_z - 95), (150, 110, 105))
+    upper = canvas.region((0, 15, layout.diaphragm_z - 70), (155, 115, 130))
     room = np.maximum(np.maximum(cavity[upper.box] + 2, below_diaphragm(upper, layout)), -spine_column(upper))
     _paint_liver_and_spleen(canvas, upper, room, patient, anatomy)
     _paint_stomach(canvas, upper, room, layout, physiology)
@@ -70,7 +70,7 @@ def _paint_gut(
 ) -> None:
     # Where two random fields both vanish is a tangle of winding curves: the small bowel.
     loops = 13 * np.hypot(belly.noise(24, physiology), belly.noise(24, physiology)) - 13
-    loops = np.maximum(loops, belly.ellipsoid((-12, 45, -705), (100, 62, 105)))
+    loops = np.maximum(loops, belly.ellipsoid((-12, 45, -690), (100, 62, 120)))
     suv = physiology.uniform(1.1, 1.9) * belly.mottle(30, 0.4, physiology)
     canvas.paint(belly, np.maximum(loops, room), 25, suv)
 
@@ -105,7 +105,7 @@ def _paint_liver_and_spleen(
     suv = REFERENCE_LIVER_SUV * upper.mottle(22, 0.04, anatomy)
     canvas.paint(upper, np.maximum(liver, room), anatomy.uniform(40, 65), suv, Organ.LIVER)
 
-    size = layout.spleen_size
+    size, top = layout.spleen_size, top + max(-layout.raised_dome_mm, 0)
     spleen = upper.ellipsoid((-98, -36, top - 85), (27 * size, 42 * size, 50 * size), lean=(0.2, -0.15))
     canvas.paint(upper, np.maximum(spleen, room), 46, anatomy.uniform(1.6, 2.0), Organ.REST)
     pancreas = upper.tube([(18, 28, top - 150), (-20, 26, top - 125), (-70, 0, top - 108)], [13, 10, 9])
@@ -115,7 +115,7 @@ def _paint_liver_and_spleen(
 def _paint_stomach(
     canvas: Canvas, upper: Block, room: Floats, layout: Layout, physiology: np.random.Generator
 ) -> None:
-    top, radius = layout.diaphragm_z, physiology.uniform(20, 33)
+    top, radius = layout.diaphragm_z + max(-layout.raised_dome_mm, 0), physiology.uniform(20, 33)
     path = [(-55, 8, top - 58), (-58, 40, top - 102), (-8, 58, top - 128)]
     stomach = np.maximum(upper.tube(path, [radius, 0.9 * radius, 13]), room)
     wall_suv = physiology.uniform(3.5, 6) if physiology.random() < 0.2 else physiology.uniform(1.4, 3.2)
@@ -166,7 +166,7 @@ def _paint_ureter(
     side = 1.0 if kidney[0] > 0 else -1.0
     start = (kidney[0] - 20 * side, kidney[1] + 12, kidney[2] - 8)
     end = (bladder[0] + 20 * side, bladder[1] - 18, bladder[2])
-    near = canvas.region((38 * side, -5, -725), (30, 35, 135))
+    near = canvas.region((38 * side, -5, -695), (30, 35, 165))
     ureter = near.tube([start, (38 * side, 12, -725), (48 * side, -2, -785), end], 3.5)
     # Peristalsis moves the urine down in separate drops.
     filled = np.clip(near.noise(28, physiology) + physiology.uniform(-0.6, 0.9), 0, 1)
@@ -174,9 +174,9 @@ def _paint_ureter(
 
 
 def _paint_bladder(canvas: Canvas, centre: Point, urine_suv: float, physiology: np.random.Generator) -> None:
-    radius = physiology.uniform(21, 38)
+    radius = float(np.clip(physiology.lognormal(np.log(34), 0.17), 22, 52))
     x, y, z = centre
-    near = canvas.region(centre, (60, 60, 65))
+    near = canvas.region(centre, (70, 80, 75))
     # It fills upwards from the pelvic floor, and the gut presses it flat.
     flat = physiology.uniform(0.55, 1.0)
     radii = (1.15 * radius, radius / flat**0.4, 0.85 * radius * flat)

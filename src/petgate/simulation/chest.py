@@ -1,17 +1,22 @@
 """Lungs, heart, gullet and great vessels."""
 
+import math
+
 import numpy as np
+from scipy import ndimage
 
 from petgate.imaging.labels import Organ
 from petgate.simulation.patient import Layout, Patient
 from petgate.simulation.shapes import AIR_HU, Canvas, Point, Points, blend
-from petgate.simulation.skeleton import spine_column
-from petgate.tomography.projector import Floats
+from petgate.simulation.skeleton import CHEST, spine_column
+from petgate.tomography.scanner import Floats
 
 BLOOD_HU, BLOOD_SUV = 42.0, 1.6
 #: Lung is tissue with this uptake, thinned by air.
 _LUNG_TISSUE_SUV = 1.75
 _LEFT_DOME_LOWER_MM = 16.0
+#: The shares of patients who have each.
+_COLLAPSE_SHARE, _EFFUSION_SHARE = 0.12, 0.12
 #: The left ventricle's long axis, from base to apex: to the left, forward and down.
 _TO_APEX = (-0.68, 0.55, -0.485)
 _MYOCARDIUM_MM = 12.0
@@ -31,12 +36,13 @@ def below_diaphragm(points: Points, layout: Layout) -> Floats:
     """Two domes, the right one the higher, that fall away most steeply at the back."""
     sag_mm = ((np.abs(points.x) - 52) / 12) ** 2 + ((points.y - 18) / 12.5) ** 2
     left_mm = _LEFT_DOME_LOWER_MM * np.clip(0.5 - points.x / 60, 0, 1)
-    return 0.8 * (points.z - layout.diaphragm_z + sag_mm + left_mm)
+    raised_mm = abs(layout.raised_dome_mm) * np.clip(math.copysign(1 / 60, layout.raised_dome_mm) * points.x, 0, 1)
+    return 0.8 * (points.z - layout.diaphragm_z + layout.dome_slope * sag_mm + left_mm - raised_mm)
 
 
 def paint_lungs(canvas: Canvas, patient: Patient, cavity: Floats, anatomy: np.random.Generator) -> None:
     """`cavity` is `Habitus.cavity` over the whole canvas: (x, y, z) distances in mm."""
-    chest = canvas.region((0, 0, -465), (150, 120, 175))
+    chest = canvas.region(*CHEST)
     inside = np.maximum(cavity[chest.box], -below_diaphragm(chest, patient.layout))
     canvas.paint(chest, inside, -25, 0.95 * chest.mottle(16, 0.2, anatomy))  # fat, nodes and small vessels
 
@@ -56,6 +62,33 @@ def paint_lungs(canvas: Canvas, patient: Patient, cavity: Floats, anatomy: np.ra
     canvas.paint(chest, arteries, BLOOD_HU, BLOOD_SUV, Organ.REST)
     airway = right.tube([(0, 20, -300), (0, -6, -392), (34, -14, -412)], [8, 8, 5])
     canvas.paint(chest, airway, AIR_HU, 0, Organ.REST, radius_mm=8)
+
+
+def paint_lung_disease(
+    canvas: Canvas, patient: Patient, anatomy: np.random.Generator, physiology: np.random.Generator
+) -> None:
+    """A collapsed segment, a pleural effusion, both or, most often, neither. They change between visits."""
+    collapsed, effusion = anatomy.random(2) < (_COLLAPSE_SHARE, _EFFUSION_SHARE)
+    if not (collapsed or effusion):
+        return
+    chest = canvas.region(*CHEST)
+    lung = ndimage.binary_dilation(canvas.organs[chest.box] == Organ.LUNG) & (canvas.hu[chest.box] < -100)
+    lung &= canvas.organs[chest.box] > 0
+    side, extent = anatomy.choice([-1.0, 1.0]).item(), physiology.uniform(0.8, 1.2)
+    if collapsed:  # a wedge, from the hilum to the pleura
+        aside, ahead, up = anatomy.uniform((70, -85, -60), (125, 55, 70)).tolist()
+        radius_mm = extent * anatomy.uniform(18, 42)
+        wedge = chest.tube([(45 * side, -8, -420), (aside * side, ahead, up - 420)], [8, radius_mm])
+        wedge += 2 * chest.noise(20, anatomy)
+        suv = anatomy.uniform(1.2, 2.8) * chest.mottle(20, 0.15, physiology)
+        canvas.paint(chest, np.where(lung, wedge, np.inf), 30, suv)
+    if effusion:  # it lies at the back, climbs the wall, and presses the lung above it flat
+        cavity = patient.habitus.cavity(chest)
+        level_mm = extent * anatomy.uniform(15, 50) - 87 + 20 * np.exp(np.minimum(cavity, 0) / 12)
+        fluid = chest.y - level_mm + 0.08 * (chest.z - patient.layout.diaphragm_z)
+        fluid[~lung | (side * chest.x < 0) & (anatomy.random() < 0.7)] = np.inf
+        canvas.paint(chest, fluid - anatomy.uniform(3, 8), 10, anatomy.uniform(1.3, 2.2))
+        canvas.paint(chest, fluid, 10, anatomy.uniform(0.6, 1.3), Organ.REST)
 
 
 def paint_vessels(canvas: Canvas, physiology: np.random.Generator) -> None:

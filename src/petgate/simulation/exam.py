@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from petgate.imaging.labels import Organ
 from petgate.simulation.abdomen import paint_abdomen
-from petgate.simulation.chest import paint_gullet, paint_heart, paint_lungs, paint_vessels
+from petgate.simulation.chest import paint_gullet, paint_heart, paint_lung_disease, paint_lungs, paint_vessels
 from petgate.simulation.head import paint_head
 from petgate.simulation.lesions import draw_lesions, paint_lesions
 from petgate.simulation.patient import (
@@ -19,11 +19,11 @@ from petgate.simulation.patient import (
     draw_visit,
     generator,
 )
-from petgate.simulation.scanner import count, paint_bed
+from petgate.simulation.scanner import paint_bed
 from petgate.simulation.shapes import Canvas, Points, random_field
 from petgate.simulation.skeleton import paint_skeleton
-from petgate.tomography.projector import Floats
-from petgate.tomography.scanner import Scanner, expected_sinogram, reconstruct_ac, reconstruct_nac
+from petgate.tomography.scanner import Floats
+from petgate.tomography.scanner import Scanner
 
 #: The patient's own deformation, and each visit's, as (feature size, largest shift on an axis) in mm.
 _PATIENT_WARPS = ((170.0, 11.0), (65.0, 5.0))
@@ -58,6 +58,7 @@ def build_phantom(
     physiology = generator(patient_seed, Stream.PHYSIOLOGY, visit)
     canvas = position(patient, Pose(), scanner, anatomy, physiology)
     paint_body(canvas, patient, liver_suv, anatomy, physiology)
+    paint_lung_disease(canvas, patient, generator(patient_seed, Stream.CHEST), physiology)
     paint_lesions(canvas, draw_lesions(patient, generator(patient_seed, Stream.LESIONS)), visit, physiology)
     paint_bed(canvas, scanner, anatomy)
     return canvas
@@ -96,7 +97,7 @@ def position(
 ) -> Canvas:
     """Map each voxel to the reference body: shift, scale, roll and deform."""
     scale = patient.habitus.scale
-    bottom, top = patient.scan_range
+    bottom, top = patient.habitus.stretched(patient.scan_range)
     shift_mm = physiology.uniform(-1, 1, 3) * _OFF_CENTRE_MM - (0, pose.lifted_mm, 0)
     slices = max(round((top - bottom) * scale[2] / scanner.slice_mm), 1)
     x, y, z = (
@@ -110,6 +111,7 @@ def position(
             strict=True,
         )
     )
+    z = patient.habitus.unstretched(z).astype(np.float32)
     roll = physiology.uniform(-1, 1) * _LARGEST_ROLL_RAD
     across, ahead = x[:, None, None], y[None, :, None]
     warps = [(*warp, anatomy) for warp in _PATIENT_WARPS + pose.warps] + [(*_VISIT_WARP, physiology)]
@@ -191,14 +193,16 @@ def simulate_exam(patient_seed: tuple[int, ...], visit: int, scanner: Scanner) -
 def examine(
     patient_seed: tuple[int, ...], patient: Patient, visit: int, phantom: Canvas, scanner: Scanner
 ) -> SimulatedExam:
+    from petgate.tomography.sinogram import scan  # here, or reading a profile would wait for torch
+
     today = draw_visit(patient_seed, patient, visit)
     rng = generator(patient_seed, Stream.COUNTS, visit)
-    sinogram = count(expected_sinogram(phantom.suv, phantom.hu, scanner), today.kbq_ml_per_suv, scanner, rng)
+    nac, ac = scan(phantom.suv, phantom.hu, today.kbq_ml_per_suv, scanner, rng)
     ct, body = phantom.hu.copy(), phantom.organs > 0
     ct[body] += _CT_NOISE_HU * rng.standard_normal(np.count_nonzero(body), np.float32)
     return SimulatedExam(
-        nac=reconstruct_nac(sinogram, scanner),
-        ac=reconstruct_ac(sinogram, scanner),
+        nac=nac,
+        ac=ac,
         ct=np.rint(ct).astype(np.int16),
         organs=phantom.organs,
         lesions=phantom.lesions,

@@ -37,7 +37,9 @@ _MUSCLES: list[Point] = [(95, -62, -335), (85, -62, -840), (62, -12, -955)]
 _BESIDE_HEART: list[Point] = [(-25, 5, 52), (0, -48, 5), (-72, 5, -5), (-20, 48, -30), (62, 25, -12)]
 #: A lesion keeps this far from the scan's ends, which move with the patient's position and shape.
 _END_MARGIN_MM = 30.0
-_SMALLEST_MM, _LARGEST_MM = 10.0, 72.0
+_SMALLEST_MM, _LARGEST_MM = 10.0, 100.0
+#: In this share of patients the first lesion is a mass in the lung, of a diameter in this range.
+_MASS_SHARE, _MASS_MM = 0.15, (50.0, 90.0)
 #: The first lesion never shrinks below this, so that even a coarse grid has one to follow.
 _SMALLEST_TARGET_MM = 25.0
 #: Lesions stop growing at this multiple of their first size, which keeps them apart.
@@ -72,11 +74,14 @@ def draw_lesions(patient: Patient, rng: np.random.Generator) -> list[Tumour]:
     wanted = rng.integers(3, 9)
     bottom, top = patient.scan_range
     trend = float(rng.choice([-0.22, 0.0, 0.15]))  # responding, stable or progressing
+    has_mass = rng.random() < _MASS_SHARE
     lesions: list[Tumour] = []
     while len(lesions) < wanted:
         site = str(rng.choice(list(SITES), p=[share for share, _ in SITES.values()]))
         smallest_mm = _SMALLEST_MM if lesions else _SMALLEST_TARGET_MM
         diameter_mm = math.exp(rng.uniform(math.log(smallest_mm + 3), math.log(SITES[site][1])))
+        if has_mass and not lesions:
+            site, diameter_mm, has_mass = "lung", rng.uniform(*_MASS_MM), False
         centre = _place(site, diameter_mm / 2, patient.layout, rng)
         margin_mm = _END_MARGIN_MM + _MOST_GROWTH * diameter_mm / 2
         if not bottom + margin_mm < centre[2] < top - margin_mm:
@@ -144,7 +149,8 @@ def _place(site: str, radius_mm: float, layout: Layout, rng: np.random.Generator
 
     match site:
         case "lung":
-            z = rng.uniform(layout.diaphragm_z + 10 + radius_mm, -340 - radius_mm)
+            radius_mm = min(radius_mm, 22)  # a larger one grows against the pleura or into the mediastinum
+            z = rng.uniform(layout.diaphragm_z + radius_mm, -340 - radius_mm)
             outermost = float(np.interp(z, (-440, -350), (112, 85))) - radius_mm
             front = -25 if side < 0 and z < -410 else 25  # the heart is in the way
             return (side * rng.uniform(58, outermost), rng.uniform(-48, front), z)
@@ -173,5 +179,5 @@ def _place(site: str, radius_mm: float, layout: Layout, rng: np.random.Generator
         case _:
             x, y, z = layout.bladder
             if rng.random() < 0.3:  # in the rectum or cervix
-                return around((x, y - 40 - radius_mm, z - 5), (8, 4, 15))
-            return around((x + side * (34 + radius_mm), y - 8, z + 18), (5, 12, 12))
+                return around((x, y - 44 - radius_mm, z - 5), (8, 4, 15))
+            return around((x + side * (39 + radius_mm), y - 8, z + 18), (5, 12, 12))

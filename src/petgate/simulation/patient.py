@@ -5,9 +5,10 @@ from dataclasses import dataclass, replace
 from enum import IntEnum
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 from petgate.simulation.shapes import Point, Points, Profile, blend
-from petgate.tomography.projector import Floats
+from petgate.tomography.scanner import Floats
 
 REFERENCE_HEIGHT_MM = 1750.0
 
@@ -52,6 +53,10 @@ _FAT_PATTERN = {
 }
 #: The same for the muscle of a muscular trunk, which is thickest about the shoulder blades.
 _BRAWN_HEIGHTS, _BRAWN_PATTERN = (-880, -620, -480, -380, -310, -260), (0, 0.2, 0.8, 1, 0.8, 0)
+#: And for how much of its expansion the chest has.
+_EXPANSION_HEIGHTS, _EXPANSION_PATTERN = (-720, -580, -400, -290), (0, 1, 1, 0.5)
+#: The stretches of the reference body whose length varies by patient.
+_WAIST, _NECK = (-760, -600), (-310, -190)
 _BELLY_Z, _BELLY_LENGTH_MM = -680.0, 120.0
 
 _LEAN_G_ML, _FAT_G_ML = 1.05, 0.93
@@ -70,7 +75,7 @@ _LATEST_USUAL_UPTAKE_MIN = 63.0
 _MEAN_HEIGHT_CM = {"M": 176.0, "F": 163.0}
 _FRAME = {"M": 1.03, "F": 0.94}
 _MEDIAN_FAT_MM = {"M": 19.0, "F": 24.0}
-_ARMS_DOWN_SHARE = 0.55
+_ARMS_DOWN_SHARE, _RAISED_DOME_SHARE = 0.55, 0.1
 #: Where a scan may end, as a range of z in the reference body, and how often it does.
 _TOPS = {"crown": (0.45, (5, 20)), "through the brain": (0.45, (-160, -95)), "neck": (0.1, (-270, -200))}
 _BOTTOMS = {
@@ -93,11 +98,27 @@ class Habitus:
     breast_mm: float
     arms_up: bool
     brawn_mm: float = 0.0
+    #: How much longer than the reference body's they are.
+    waist_mm: float = 0.0
+    neck_mm: float = 0.0
+    #: How much wider and deeper the rib cage is, as a share.
+    expansion: float = 0.0
 
     @property
     def scale(self) -> tuple[float, float, float]:
         """The patient's millimetres for each of the reference body's, on each axis."""
         return (self.breadth, self.depth, 10 * self.height_cm / REFERENCE_HEIGHT_MM)
+
+    def stretched(self, reference_z: ArrayLike) -> NDArray[np.float64]:
+        """Heights in the reference body, once it has this patient's waist and neck."""
+        return np.interp(reference_z, *self._heights())
+
+    def unstretched(self, z: ArrayLike) -> NDArray[np.float64]:
+        return np.interp(z, *self._heights()[::-1])
+
+    def _heights(self) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+        knots = np.array([-2 * REFERENCE_HEIGHT_MM, *_WAIST, *_NECK, REFERENCE_HEIGHT_MM])
+        return knots, knots + np.repeat([-self.waist_mm, 0, self.neck_mm], 2)
 
     def arm(self, raised_mm: float) -> list[tuple[float, float, float]]:
         """The right shoulder, elbow and wrist. `raised_mm` lifts the elbow off the bed."""
@@ -145,9 +166,10 @@ class Habitus:
 
     def _with_belly(self, profile: Profile) -> Profile:
         bulges = [self.belly_mm * np.exp(-(((row[0] - _BELLY_Z) / _BELLY_LENGTH_MM) ** 2)) for row in profile]
+        wider = 1 + self.expansion * np.interp([row[0] for row in profile], _EXPANSION_HEIGHTS, _EXPANSION_PATTERN)
         return [
-            (z, half_width + 0.4 * bulge, front + bulge, back)
-            for (z, half_width, front, back), bulge in zip(profile, bulges, strict=True)
+            (z, half_width * factor**0.6 + 0.4 * bulge, back + (front - back) * factor + bulge, back)
+            for (z, half_width, front, back), bulge, factor in zip(profile, bulges, wider.tolist(), strict=True)
         ]
 
 
@@ -162,6 +184,7 @@ class Stream(IntEnum):
     COUNTS = 5
     VARIETY = 6
     SCANNER = 7
+    CHEST = 8
 
 
 def generator(patient_seed: tuple[int, ...], stream: Stream, visit: int = 0) -> np.random.Generator:
@@ -183,6 +206,10 @@ class Layout:
     kidney_right: Point
     kidney_size: float
     bladder: Point
+    #: How far the diaphragm falls from its domes to the ribs, against the usual.
+    dome_slope: float
+    #: A dome that has lost its nerve lies higher: by this on the right, or on the left if it is negative.
+    raised_dome_mm: float
 
 
 @dataclass(frozen=True)
@@ -217,9 +244,9 @@ def draw_patient(patient_seed: tuple[int, ...]) -> Patient:
     liver_suv = REFERENCE_LIVER_SUV * (bmi / 25) ** 0.5 * rng.lognormal(0, 0.08)
     return Patient(
         habitus=habitus,
-        layout=_draw_layout(rng),
+        layout=_draw_layout(habitus, rng),
         weight_kg=round(weight_kg, 1),
-        lung_hu=rng.uniform(-860, -720),
+        lung_hu=rng.uniform(-830, -720) - 300 * habitus.expansion,  # fuller lungs are lighter
         liver_suv=float(np.clip(liver_suv, 1.85, 2.85)),
         has_brown_fat=rng.random() < 0.3,
         scan_range=(_draw_end(_BOTTOMS, rng), _draw_end(_TOPS, rng)),
@@ -265,6 +292,9 @@ def _draw_habitus(rng: np.random.Generator) -> Habitus:
         belly_mm=fat_mm * rng.uniform(0.2, 1.4 if sex == "M" else 0.8) - 6,
         breast_mm=rng.uniform(25, 45) + 0.5 * fat_mm if sex == "F" else 0.0,
         arms_up=rng.random() > _ARMS_DOWN_SHARE,
+        waist_mm=float(np.clip(rng.normal(15, 12), -20, 50)),
+        neck_mm=float(np.clip(rng.normal(-32, 8), -55, -10)),
+        expansion=float(min(0.19 * rng.lognormal(0, 0.31) - 0.2, 0.16)),
     )
 
 
@@ -281,20 +311,23 @@ def _fit_in_bore(habitus: Habitus) -> tuple[Habitus, float]:
     return _fit_in_bore(replace(habitus, breadth=habitus.breadth * shrink))
 
 
-def _draw_layout(rng: np.random.Generator) -> Layout:
+def _draw_layout(habitus: Habitus, rng: np.random.Generator) -> Layout:
     def near(centre: Point, reach: Point) -> Point:
         x, y, z = (centre + rng.uniform(-1, 1, 3) * reach).tolist()
         return (x, y, z)
 
-    diaphragm_z = rng.uniform(-520, -470)
+    # A full chest has a low, flat diaphragm.
+    diaphragm_z = float(np.clip(rng.normal(-461, 13) - 230 * habitus.expansion, -520, -422))
     return Layout(
         diaphragm_z=diaphragm_z,
         heart=near((-24, 28, diaphragm_z + 18), (14, 10, 12)),
         heart_size=rng.uniform(0.88, 1.15),
-        liver_size=rng.uniform(0.9, 1.12),
+        liver_size=float(np.clip(rng.lognormal(-0.07, 0.095), 0.74, 1.18)),
         spleen_size=rng.uniform(0.8, 1.25),
         kidney_left=near((-70, -24, diaphragm_z - 138), (13, 14, 32)),
         kidney_right=near((70, -22, diaphragm_z - 155), (13, 14, 30)),
         kidney_size=rng.uniform(0.88, 1.12),
         bladder=near((0, 16, -830), (9, 10, 12)),
+        dome_slope=rng.uniform(0.85, 1.15) - 2.5 * habitus.expansion,
+        raised_dome_mm=rng.choice([-1, 1]) * rng.uniform(25, 50) * (rng.random() < _RAISED_DOME_SHARE),
     )

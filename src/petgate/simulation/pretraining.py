@@ -10,6 +10,7 @@ import numpy as np
 from scipy import ndimage
 
 from petgate.imaging.labels import Organ
+from petgate.simulation.chest import paint_lung_disease
 from petgate.simulation.exam import Pose, SimulatedExam, examine, paint_body, position
 from petgate.simulation.lesions import draw_lesions, paint_lesions
 from petgate.simulation.patient import Patient, Stream, draw_patient, draw_visit, generator
@@ -28,8 +29,11 @@ _MIDDLE_SHARES = (0.22, 0.38, 0.30, 0.10)
 #: Between these the trunk rests on the table. The head and the legs lie above it.
 _RESTING = (-980, -250)
 _FLAT_TOP_SHARE = 0.25
-#: The network learns from the plainer patients first. After so many, this share are unusual.
-_PLAIN_PATIENTS, _UNUSUAL_SHARE = 1100, 0.45
+_UNUSUAL_SHARE = 0.3
+#: Timing resolutions in ps, and how often a scanner has each. Of those that have one, a share keep it for the AC.
+_TIMINGS, _TIMING_SHARES, _UNTIMED_NAC_SHARE = (None, 550, 380, 240), (0.27, 0.18, 0.40, 0.15), 0.08
+#: Iterations and subsets.
+_SCHEDULES = ((2, 16), (2, 16), (3, 16), (4, 10), (2, 21), (3, 21), (2, 28))
 
 
 def vary_build(patient: Patient, atypia: float, rng: np.random.Generator) -> Patient:
@@ -68,7 +72,7 @@ def vary_uptake(canvas: Canvas, patient: Patient, atypia: float, rng: np.random.
     canvas.suv **= 1 + atypia * rng.uniform(-0.3, 0.15)
 
 
-def paint_lung_disease(canvas: Canvas, rng: np.random.Generator) -> None:
+def paint_lung_patch(canvas: Canvas, rng: np.random.Generator) -> None:
     """A stretch of lung that has collapsed or filled with fluid, or else a bulla."""
     x, y, z = rng.uniform((-110, -85, -530), (110, 40, -360)).tolist()
     rx, ry, rz = rng.uniform(20, 60, 3).tolist()
@@ -88,12 +92,15 @@ def pretraining_id(number: int) -> str:
     return f"sim0-p{number:02}"
 
 
-def pretraining_exam(number: int, slices: int, slice_mm: float) -> tuple[SimulatedExam, Scanner]:
+def pretraining_scanner(number: int) -> Scanner:
+    return draw_scanner(generator(pretraining_seed((number - 1) // _PATIENTS_A_SCANNER), Stream.SCANNER))
+
+
+def pretraining_exam(number: int, slices: int, slice_mm: float) -> SimulatedExam:
     """A scan just long enough to give so many slices of at least that thickness."""
-    seed = pretraining_seed(number)
-    scanner = draw_scanner(generator(pretraining_seed((number - 1) // _PATIENTS_A_SCANNER), Stream.SCANNER))
+    seed, scanner = pretraining_seed(number), pretraining_scanner(number)
     rng = generator(seed, Stream.VARIETY)
-    unusual = number > _PLAIN_PATIENTS and rng.random() < _UNUSUAL_SHARE
+    unusual = rng.random() < _UNUSUAL_SHARE
     atypia = rng.uniform(0.5, 1.3) if unusual else rng.triangular(0, 0.2, 1.3)
     whole = vary_build(draw_patient(seed), atypia, rng)
     if unusual:
@@ -101,7 +108,8 @@ def pretraining_exam(number: int, slices: int, slice_mm: float) -> tuple[Simulat
     middle = rng.uniform(*_MIDDLES[rng.choice(len(_MIDDLES), p=_MIDDLE_SHARES)])
     length_mm = math.ceil(slices * max(slice_mm / scanner.slice_mm, 1)) * scanner.slice_mm
     half = length_mm / whole.habitus.scale[2] / 2
-    patient = replace(whole, scan_range=(middle - half, middle + half))
+    bottom, top = whole.habitus.unstretched(whole.habitus.stretched(middle) + np.array([-half, half])).tolist()
+    patient = replace(whole, scan_range=(bottom, top))
 
     flat_top = rng.random() < _FLAT_TOP_SHARE * (1 + unusual)
     pose = Pose(
@@ -111,11 +119,13 @@ def pretraining_exam(number: int, slices: int, slice_mm: float) -> tuple[Simulat
     )
     canvas = position(patient, pose, scanner, rng, rng)
     paint_body(canvas, patient, draw_visit(seed, patient, 1).liver_suv, rng, rng)
+    for _ in range(2):  # or too few would have any to learn from
+        paint_lung_disease(canvas, patient, rng, rng)
     vary_uptake(canvas, patient, atypia, rng)
     if unusual:
         dim_skin_and_fat(canvas, scanner, rng)
     if rng.random() < 0.3 * atypia:
-        paint_lung_disease(canvas, rng)
+        paint_lung_patch(canvas, rng)
     # Twice a cohort's number, since a short scan shows few of them.
     lesions = draw_lesions(whole, rng) + draw_lesions(whole, rng)
     heat = rng.uniform(1, 3) if unusual and rng.random() < 0.4 else 1
@@ -129,7 +139,7 @@ def pretraining_exam(number: int, slices: int, slice_mm: float) -> tuple[Simulat
     paint_bed(canvas, scanner, rng, gap_mm, weight=rng.uniform(0.8, 2.0))
     if unusual and rng.random() < 0.6:
         paint_rails(canvas, scanner, rng, gap_mm + 5)
-    return examine(seed, patient, 1, canvas, scanner), scanner
+    return examine(seed, patient, 1, canvas, scanner)
 
 
 def draw_scanner(rng: np.random.Generator) -> Scanner:
@@ -137,20 +147,23 @@ def draw_scanner(rng: np.random.Generator) -> Scanner:
         return math.exp(rng.uniform(math.log(low), math.log(high)))
 
     # Fine grids are rarer, since they cost ten times as much.
-    pixel_mm, slice_mm = rng.triangular(3.4, 5.8, 7.0), rng.triangular(2.8, 6.5, 7.5)
+    pixel_mm, slice_mm = rng.triangular(3.6, 6.0, 7.0), rng.triangular(2.8, 7.0, 7.5)
+    iterations, subsets = _SCHEDULES[rng.integers(len(_SCHEDULES))]
     slim = rng.uniform(0.10, 0.28)
     return Scanner(
-        matrix=math.ceil(rng.triangular(524, 524, 660) / pixel_mm),
+        matrix=math.ceil(rng.triangular(524, 524, 620) / pixel_mm),
         pixel_mm=pixel_mm,
         slice_mm=slice_mm,
         resolution_mm=rng.uniform(3.5, 7.5),
-        counts_per_kbq=spread(600, 8000),
+        counts_per_kbq=spread(900, 7000),
         scatter_fraction=(slim, slim + rng.uniform(0, 0.22)),
         scatter_radial_mm=spread(150, 320),
         scatter_axial_mm=spread(25, 80),
         randoms_fraction=rng.uniform(0.03, 0.35),
-        iterations=int(rng.choice([2, 2, 3, 4])),
-        subsets=int(rng.choice([8, 12, 16, 21, 28])),
+        iterations=iterations,
+        subsets=subsets,
         filter_mm=rng.uniform(3, 8),
         axial_filter_mm=rng.uniform(0, 7),
+        tof_ps=_TIMINGS[rng.choice(len(_TIMINGS), p=_TIMING_SHARES)],
+        nac_tof=bool(rng.random() > _UNTIMED_NAC_SHARE),
     )

@@ -1,11 +1,10 @@
-"""What a simulated patient meets in the scanner: its bed, and the counting of photons."""
+"""What a simulated patient meets in the scanner: its bed."""
 
 import numpy as np
 
 from petgate.simulation.shapes import AIR_HU, Canvas
-from petgate.tomography.projector import Floats
+from petgate.tomography.scanner import Floats
 from petgate.tomography.scanner import Scanner as Scanner
-from petgate.tomography.scanner import Sinogram
 
 _HALF_WIDTH_MM = 205.0
 _SHELL_DENSITY = 1.1
@@ -80,11 +79,3 @@ def _add(canvas: Canvas, density: Floats, scanner: Scanner) -> None:
     x, y = _positions_mm(scanner)
     seen = density * (np.hypot(x, y) <= x.max())
     canvas.hu += -AIR_HU * seen[:, :, None] * (canvas.organs == 0)
-
-
-def count(expected: Sinogram, kbq_ml_per_suv: float, scanner: Scanner, rng: np.random.Generator) -> Sinogram:
-    """Draw Poisson counts. Their total follows from activity and volume alone, whatever the grid."""
-    ml_per_mm = scanner.pixel_mm * scanner.slice_mm / 1000
-    counts_per_suv_mm = scanner.counts_per_kbq * kbq_ml_per_suv * ml_per_mm / scanner.views
-    prompts = rng.poisson(expected.prompts * counts_per_suv_mm) / counts_per_suv_mm
-    return Sinogram(prompts.astype(np.float32), expected.survival, expected.scatter, expected.randoms)

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from petgate.imaging.labels import Organ
-from petgate.tomography.projector import Floats
+from petgate.tomography.scanner import Floats
 
 Point = tuple[float, float, float]
 #: Rows of (z, half width, front y, back y), from the feet up.

@@ -5,7 +5,7 @@ import numpy as np
 from petgate.imaging.labels import Organ
 from petgate.simulation.patient import Habitus
 from petgate.simulation.shapes import Block, Canvas, Point, Points, bands
-from petgate.tomography.projector import Floats
+from petgate.tomography.scanner import Floats
 
 #: The middle and the radius of the vertebral bodies, from the sacrum's tip to the skull.
 _SPINE_Z = (-850, -795, -745, -680, -580, -480, -400, -300, -160)
@@ -13,6 +13,8 @@ _SPINE_Y = (-80, -60, -26, -22, -42, -54, -52, -28, -12)
 _SPINE_RADIUS = (7, 16, 23, 23, 20, 17, 15, 12, 10)
 _VERTEBRA_MM, _DISC_MM = 30.0, 7.0
 _RIB_SPACING_MM, _RIB_WIDTH_MM = 27.0, 12.0
+#: The middle and the reach of a box that holds any rib cage.
+CHEST: tuple[Point, Point] = (0, 18, -465), (165, 130, 175)
 ILIAC_WING: Point = (88, -22, -765)
 HIP: Point = (84, 0, -848)
 
@@ -43,7 +45,7 @@ def paint_skeleton(
     bone(back, np.maximum(bodies, -bands(back.z, _VERTEBRA_MM, _DISC_MM)), 2.0, marrow_suv)
     bone(back, arches, 4.0, 0.7 * marrow_suv)
 
-    chest = canvas.region((0, 0, -465), (160, 125, 175))
+    chest = canvas.region(*CHEST)
     bone(chest, _rib_cage(chest, cavity[chest.box]), 4.0, 0.8 * marrow_suv)
 
     shoulders = canvas.region((0, -20, -380), (175, 90, 90))

@@ -6,13 +6,14 @@ import numpy as np
 import torch
 from scipy import ndimage
 from torch import Tensor
-from torch.nn.functional import avg_pool2d, avg_pool3d, smooth_l1_loss
+from torch.nn.functional import avg_pool2d, avg_pool3d, smooth_l1_loss, softplus
 
-from petgate.models.physics.inversion import MATRIX, Grid, Scatter
+from petgate.models.physics.grid import Grid
+from petgate.models.physics.inversion import ScanProtocol, Scatter
 from petgate.models.physics.network import TISSUE_FACTOR, Reading, slab_at
 from petgate.models.training import Pair
+from petgate.tomography.filters import blur
 from petgate.tomography.scanner import WATER_MU_PER_MM, attenuation_map
-from petgate.tomography.tomograph import blur, tomograph_on
 
 #: A scanner blurs the CT to the PET's resolution before it corrects with it.
 _CT_BLUR_MM = (5.5, 5.5, 5.5)
@@ -41,6 +42,7 @@ class Case:
     """Images are (z, x, y); `nac` and `ac` are in units of the NAC's typical tissue."""
 
     grid: Grid
+    protocol: ScanProtocol
     suv: float  # of one unit of `ac`
     nac: Tensor
     ac: Tensor
@@ -51,7 +53,7 @@ class Case:
     scatter: Scatter | None = None  # known only in simulation
 
     @classmethod
-    def of(cls, pair: Pair, gain: float = 1.0) -> "Case":
+    def of(cls, pair: Pair, protocol: ScanProtocol, gain: float = 1.0) -> "Case":
         """In half precision, so that a cohort fits in memory. `gain` is as in `Calibration`."""
         grid = Grid.about(pair.nac, pair.spacing_mm)
         nac = _halved(grid.down(pair.nac).clamp(min=0) / grid.tissue_suv)
@@ -66,7 +68,7 @@ class Case:
             mu_per_m = _halved(1000 * mu_per_mm)
             with_ct = _slices_with_ct(ac, mu_per_m)
             airy = _airy(mu_per_mm) & with_ct[:, None, None]
-        return cls(grid, gain * grid.tissue_suv, nac, ac, lesions, mu_per_m, airy, with_ct)
+        return cls(grid, protocol, gain * grid.tissue_suv, nac, ac, lesions, mu_per_m, airy, with_ct)
 
     def rescaled(self, gain: float) -> "Case":
         return replace(self, suv=self.suv * gain, ac=_halved(self.ac.float() / gain))
@@ -84,7 +86,7 @@ class Case:
         )
         scatter = self.scatter and replace(self.scatter, odds=self.scatter.odds[z].to(device))
         return Case(
-            self.grid, self.suv, nac, ac, lesions, mu_per_m, airy, self.with_ct[z].to(device), scatter
+            self.grid, self.protocol, self.suv, nac, ac, lesions, mu_per_m, airy, self.with_ct[z].to(device), scatter
         )
 
 
@@ -109,17 +111,18 @@ def _halved(image: Tensor) -> Tensor:
 
 def anatomy_losses(reading: Reading, target: Reading, slab: Case) -> dict[str, Tensor]:
     """Voxel by voxel, along each line, and in the factor that each voxel will get."""
-    tomograph, importance = tomograph_on(MATRIX, slab.nac.device), importance_of(slab)
+    projector, importance = slab.grid.projector(slab.nac.device), importance_of(slab)
     lines, true_lines = (
-        tomograph.project(tomograph.pixels(part.mu_per_mm)) * slab.grid.pixel_mm for part in (reading, target)
+        projector.project(projector.pixels(part.mu_per_mm)) * slab.grid.pixel_mm for part in (reading, target)
     )
-    factor, true_factor = (tomograph.backproject(torch.exp(-part)).log() for part in (lines, true_lines))
+    factor, true_factor = (projector.backproject(torch.exp(-part)).log() for part in (lines, true_lines))
     error = _huber((reading.mu_per_mm - target.mu_per_mm) / WATER_MU_PER_MM, 0.15)
     return {
         "mu": 2 * error.mean() + _weighted(error, importance),
         "lines": _LINES_WEIGHT * _huber(lines - true_lines, 0.03).mean(),
         "factor": _FACTOR_WEIGHT
-        * _weighted(_huber(factor - true_factor, 0.03), tomograph.pixels(importance)),
+        * _weighted(_huber(factor - true_factor, 0.03), projector.pixels(importance)),
+        "timing": 0.01 * softplus(-reading.timed if slab.protocol.nac.tof_ps else reading.timed).mean(),
         "scatter": 0.15 * _huber(reading.log_odds - target.log_odds, 0.1).mean()
         + 0.05 * _huber(reading.log_radial_mm - target.log_radial_mm, 0.1).mean(),
     }

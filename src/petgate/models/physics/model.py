@@ -8,13 +8,13 @@ import numpy as np
 from scipy import optimize
 
 from petgate.models.model import Image, read_model_settings
-from petgate.models.physics.inversion import Grid
+from petgate.models.physics.grid import Grid
 from petgate.models.physics.kind import PhysicsRecipe
 from petgate.models.physics.network import Network
 from petgate.models.training import NETWORK_FORMAT, NetworkModel, Pair
 from petgate.quantify.lesion import Lesion, find_lesions
 from petgate.quantify.outline import Spacing
-from petgate.tomography.tomograph import blur
+from petgate.tomography.filters import blur
 
 _EDGE_MM = (9.0, 8.0, 8.0)
 

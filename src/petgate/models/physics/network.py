@@ -11,9 +11,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import interpolate, pad, relu, softplus
 
-from petgate.models.physics.inversion import MATRIX, Grid, Scatter, attenuation_factor, invert
+from petgate.models.physics.grid import Grid
+from petgate.models.physics.inversion import ScanProtocol, Scatter, attenuation_factor, invert
+from petgate.tomography.filters import blur, gaussian
 from petgate.tomography.scanner import WATER_MU_PER_MM
-from petgate.tomography.tomograph import blur, gaussian, tomograph_on
 
 _WIDTHS = (32, 64, 112, 160)
 _BLOCKS_DOWN, _BLOCKS_UP = (1, 1, 2, 3), (2, 2, 2)
@@ -129,26 +130,28 @@ class Reading:
     log_odds: Tensor  # of the scatter, for each slice
     log_radial_mm: Tensor  # likewise
     activity: Tensor  # empty in the first reading
+    timed: Tensor  # for each slice, the log of the odds that the NAC was made with time of flight
+
+    def scatter(self, grid: Grid) -> Scatter:
+        smoothing = gaussian(len(self.log_odds), _SCATTER_SMOOTHING_MM / grid.slice_mm).to(self.log_odds.device)
+        return Scatter((smoothing @ self.log_odds).exp(), self.log_radial_mm.median().exp().item())
 
 
-def evidence_of(nac: Tensor, reading: Reading, grid: Grid) -> Tensor:
+def evidence_of(nac: Tensor, reading: Reading, grid: Grid, protocol: ScanProtocol) -> Tensor:
     """(6, z, x, y): what the physics makes of a reading of a (z, x, y) working image, for the next one."""
     with torch.no_grad():
-        smoothing = gaussian(len(nac), _SCATTER_SMOOTHING_MM / grid.slice_mm).to(nac.device)
-        log_odds = smoothing @ reading.log_odds
-        scatter = Scatter(log_odds.exp(), reading.log_radial_mm.median().exp().item())
-        inversion = invert(nac, reading.mu_per_mm, scatter, grid)
-        tomograph = tomograph_on(MATRIX, nac.device)
-        along_lines = tomograph.mean_over_lines(tomograph.project(tomograph.pixels(inversion.activity)))
+        scatter, projector = reading.scatter(grid), grid.projector(nac.device, protocol.nac)
+        inversion = invert(nac, reading.mu_per_mm, scatter, grid, protocol)
+        along_lines = projector.confusable(projector.pixels(inversion.activity))
         return torch.stack(
             [
                 inversion.activity,
                 inversion.unexplained,
                 # The false uptake that a pocket of gas gets if it is taken for water.
-                tomograph.image(along_lines) * (WATER_MU_PER_MM * grid.pixel_mm),
+                projector.image(along_lines) * (WATER_MU_PER_MM * grid.pixel_mm),
                 inversion.factor.clamp(min=1),
                 reading.mu_per_mm / WATER_MU_PER_MM,
-                log_odds[:, None, None].expand_as(nac),
+                scatter.odds.log()[:, None, None].expand_as(nac),
             ]
         )
 
@@ -158,23 +161,26 @@ class Network(nn.Module):
         super().__init__()
         self.unet = SlabUNet(_INPUTS, 3 + _TERMS)
         self.head = nn.Linear(SUMMARY_WIDTH, 3)
-        for parameter in self.head.parameters():
+        self.timing_head = nn.Linear(SUMMARY_WIDTH, 1)
+        for parameter in (*self.head.parameters(), *self.timing_head.parameters()):
             nn.init.zeros_(parameter)
+        self.register_load_state_dict_pre_hook(_without_timing)
 
-    def forward(self, nac: Tensor, evidence: Tensor | None, grid: Grid) -> Reading:
+    def forward(self, nac: Tensor, evidence: Tensor | None, grid: Grid, protocol: ScanProtocol) -> Reading:
         """Reads one slab.
 
         Args:
             nac: (SLAB, MATRIX, MATRIX) as (z, x, y), in units of the scan's tissue.
             evidence: From `evidence_of` the reading before, for these slices; None in the first.
             grid: Gives the voxel size.
+            protocol: Of the scanner. The first reading does without.
         """
         unit = _typical(nac)
         seen = [torch.log1p(3 / unit * nac) - 0.6, ((nac / unit).clamp(max=2).mean(0) - 0.5).expand_as(nac)]
         if evidence is None:
             maps, summaries = self.unet(pad(torch.stack(seen, 3), (0, _INPUTS - len(seen))))
             scatter = self._scatter(summaries, None)
-            return Reading(WATER_MU_PER_MM * _density(maps[0]), *scatter, nac.new_zeros(0))
+            return Reading(WATER_MU_PER_MM * _density(maps[0]), *scatter, nac.new_zeros(0), self._timed(summaries))
 
         activity, unexplained, gas, factor, density, log_odds = evidence
         smooth, tissue = blur(activity, (20, 20, 20), grid.steps_mm), TISSUE_FACTOR * unit
@@ -191,7 +197,7 @@ class Network(nn.Module):
         mu_per_mm = WATER_MU_PER_MM * revised
         # To first order, more attenuation brightens all that lies on its lines, and most of all itself.
         local = gas * blur(revised - density, _FILTER_MM, grid.steps_mm)
-        moved = activity * attenuation_factor(mu_per_mm.detach(), grid).clamp(min=1) / factor + local
+        moved = activity * attenuation_factor(mu_per_mm.detach(), grid, protocol).clamp(min=1) / factor + local
         terms = (
             local,
             unexplained,
@@ -202,7 +208,11 @@ class Network(nn.Module):
         for weight, term in zip(weights, terms, strict=True):
             moved = moved.addcmul(weight, term, value=_OUTPUT_SCALE)
         gain = torch.exp(_LARGEST_GAIN * torch.tanh(_OUTPUT_SCALE / _LARGEST_GAIN * gain))
-        return Reading(mu_per_mm, *self._scatter(summaries, log_odds[:, 0, 0]), gain * moved)
+        scatter = self._scatter(summaries, log_odds[:, 0, 0])
+        return Reading(mu_per_mm, *scatter, gain * moved, self._timed(summaries))
+
+    def _timed(self, summaries: Tensor) -> Tensor:
+        return self.timing_head(summaries.mean(0)).expand(SLAB)
 
     def _scatter(self, summaries: Tensor, log_odds: Tensor | None) -> tuple[Tensor, Tensor]:
         """The logs of its odds and its width. A later reading amends the odds of the one before."""
@@ -212,32 +222,29 @@ class Network(nn.Module):
         return usual_odds + first if log_odds is None else log_odds + amendment, usual_radial + radial
 
     @torch.no_grad()
-    def correct(self, nac: Tensor, grid: Grid) -> tuple[Tensor, Tensor]:
-        """The activity and each voxel's attenuation factor. All are (z, x, y), `nac` in units of tissue."""
-        nac = nac.to(self.head.weight.device).float()
-        reading = self.read(nac, None, grid)
-        for _ in range(READINGS - 1):
-            reading = self.read(nac, evidence_of(nac, reading, grid), grid)
-        return reading.activity.cpu(), attenuation_factor(reading.mu_per_mm, grid).clamp(min=1).cpu()
-
-    @torch.no_grad()
-    def read(self, nac: Tensor, evidence: Tensor | None, grid: Grid) -> Reading:
+    def read(self, nac: Tensor, evidence: Tensor | None, grid: Grid, protocol: ScanProtocol) -> Reading:
         """As `forward`, for a scan of any length, in slabs that overlap and are blended."""
         spare = max(len(nac) - SLAB, 0)
         window = torch.sin(torch.pi * (torch.arange(SLAB, device=nac.device) + 0.5) / SLAB).square()
         total = nac.new_zeros(len(nac))
         images = nac.new_zeros(2, *nac.shape)
-        logs = nac.new_zeros(2, len(nac))
+        logs = nac.new_zeros(3, len(nac))
         for first in torch.linspace(0, spare, -(-spare // _STRIDE) + 1).round().int().tolist():
             z = slab_at(first, len(nac)).to(nac.device)
-            part = self(nac[z], None if evidence is None else evidence[:, z], grid)
+            part = self(nac[z], None if evidence is None else evidence[:, z], grid, protocol)
             total.index_add_(0, z, window)
-            logs.index_add_(1, z, window * torch.stack([part.log_odds, part.log_radial_mm]))
+            logs.index_add_(1, z, window * torch.stack([part.log_odds, part.log_radial_mm, part.timed]))
             for whole, image in zip(images, (part.mu_per_mm, part.activity), strict=True):
                 if len(image):
                     whole.index_add_(0, z, window[:, None, None] * image)
-        (mu_per_mm, activity), (log_odds, log_radial_mm) = images / total[:, None, None], logs / total
-        return Reading(mu_per_mm, log_odds, log_radial_mm, activity)
+        (mu_per_mm, activity), (log_odds, log_radial_mm, timed) = images / total[:, None, None], logs / total
+        return Reading(mu_per_mm, log_odds, log_radial_mm, activity, timed)
+
+
+def _without_timing(network: nn.Module, weights: dict[str, Tensor], *_: object) -> None:
+    """Weights of model format 3 never learned to tell time of flight."""
+    for name, zeros in network.get_submodule("timing_head").state_dict(prefix="timing_head.").items():
+        weights.setdefault(name, zeros)
 
 
 def slab_at(first: int, slices: int) -> Tensor:

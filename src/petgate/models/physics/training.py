@@ -118,7 +118,7 @@ class PhysicsTrainer:
         """The losses and their gradients, with the slab shifted by `x` and `y` pixels."""
         case = slab.case.slab(slab.first, (x, y), self._device)
         evidence = None if slab.evidence is None else slab.evidence.roll((x, y), (2, 3))
-        reading = self.networks(case.nac, evidence, case.grid)
+        reading = self.networks(case.nac, evidence, case.grid, case.protocol)
         terms = anatomy_losses(reading, self._target(case, evidence, reading), case)
         if evidence is not None:
             terms |= image_losses(reading.activity, evidence[0], case)
@@ -133,15 +133,15 @@ class PhysicsTrainer:
             nac, mu_per_mm = (
                 image.detach().roll((-x, -y), (1, 2)) for image in (case.nac, reading.mu_per_mm)
             )
-            slab.evidence = evidence_of(nac, replace(reading, mu_per_mm=mu_per_mm), case.grid)
+            slab.evidence = evidence_of(nac, replace(reading, mu_per_mm=mu_per_mm), case.grid, case.protocol)
         return {name: value.item() for name, value in terms.items()}, gradients
 
     @torch.no_grad()
     def _image_loss(self, place: Place) -> float:
         """Of the second reading."""
         case = place[0].slab(place[1], (0, 0), self._device)
-        evidence = evidence_of(case.nac, self.networks(case.nac, None, case.grid), case.grid)
-        activity = self.networks(case.nac, evidence, case.grid).activity
+        evidence = evidence_of(case.nac, self.networks(case.nac, None, case.grid, case.protocol), case.grid, case.protocol)
+        activity = self.networks(case.nac, evidence, case.grid, case.protocol).activity
         return sum(term.item() for term in image_losses(activity, evidence[0], case).values())
 
     def _target(self, case: Case, evidence: Tensor | None, reading: Reading) -> Reading:
@@ -149,10 +149,10 @@ class PhysicsTrainer:
         if case.scatter:
             log_odds = case.scatter.odds.log()
             log_radial_mm = torch.full_like(log_odds, case.scatter.radial_mm).log()
-            return Reading(case.mu_per_m / 1000, log_odds, log_radial_mm, case.ac)
-        held = self._at_start(case.nac, evidence, case.grid) if self._at_start else reading
+            return Reading(case.mu_per_m / 1000, log_odds, log_radial_mm, case.ac, reading.timed)
+        held = self._at_start(case.nac, evidence, case.grid, case.protocol) if self._at_start else reading
         mu_per_mm = case.attenuation(otherwise=held.mu_per_mm)
-        return Reading(mu_per_mm.detach(), held.log_odds.detach(), held.log_radial_mm.detach(), case.ac)
+        return Reading(mu_per_mm.detach(), held.log_odds.detach(), held.log_radial_mm.detach(), case.ac, reading.timed)
 
 
 class Muon(torch.optim.Optimizer):
@@ -288,10 +288,10 @@ def _excess(network: Network, cases: Sequence[Case]) -> float:
     for case in cases:
         first = _weightiest(importance_of(case).sum((1, 2)) * (case.with_ct + 0.01))
         slab = case.slab(first, (0, 0), network.head.weight.device)
-        reading = network(slab.nac, None, slab.grid)
+        reading = network(slab.nac, None, slab.grid, slab.protocol)
         known = replace(reading, mu_per_mm=slab.attenuation(otherwise=reading.mu_per_mm))
         body = importance_of(slab) > 0
-        ratios.append((slab.ac[body].sum() / evidence_of(slab.nac, known, slab.grid)[0][body].sum()).item())
+        ratios.append((slab.ac[body].sum() / evidence_of(slab.nac, known, slab.grid, slab.protocol)[0][body].sum()).item())
     return float(np.median(ratios))
 
 
