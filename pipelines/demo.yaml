@@ -2,7 +2,7 @@
 simulation:
   patients: {train: 25, validation: 5, holdout: 10}
   holdout_visits: 3
-  scanner: {matrix: 96, pixel_mm: 5.5, slice_mm: 6.5}
+  scanner: {matrix: 96, pixel_mm: 5.5, slice_mm: 6.5, tof_ps: 380}
 training:
   attenuation:
     patch: [72, 56, 8]

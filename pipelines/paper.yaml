@@ -2,7 +2,7 @@
 simulation:
   patients: {train: 25, validation: 5, holdout: 10}
   holdout_visits: 3
-  scanner: {matrix: 192, pixel_mm: 3.65, slice_mm: 3.27}
+  scanner: {matrix: 192, pixel_mm: 3.65, slice_mm: 3.27, iterations: 3, subsets: 24, tof_ps: 550, nac_tof: false}
 training:
   attenuation:
     patch: [72, 72, 32]

@@ -172,18 +172,33 @@ def crossval(
 
 
 def pretrain(
-    out: Annotated[Path, typer.Argument(help="A .safetensors file, for a recipe's `pretrained`.")],
-    patients: Annotated[
-        int, typer.Option(min=2, max=100_000, help="How many to simulate. Three iterations take one.")
-    ] = 2700,
+    out: Annotated[
+        Path, typer.Argument(help="A .safetensors file, for a recipe's `pretrained`; a .zip for fepu.")
+    ],
+    model: Annotated[str, typer.Option(metavar="RECIPE", help="A file of models/.")] = "physics",
+    patients: Annotated[int | None, typer.Option(min=2, max=100_000, help="How many to simulate.")] = None,
+    iterations: Annotated[int | None, typer.Option(min=1, help="Of learning.")] = None,
     anatomy_iterations: Annotated[
-        int, typer.Option(min=0, help="At the start, which learn only the attenuation and scatter.")
-    ] = 150,
-    iterations: Annotated[int, typer.Option(min=1, help="After those, which learn the image too.")] = 7200,
+        int | None, typer.Option(min=0, help="For physics: before those, which learn no image.")
+    ] = None,
+    start: Annotated[Path | None, typer.Option(metavar="FILE", help="Weights to go on from.")] = None,
+    first: Annotated[
+        int | None, typer.Option(min=1, help="The first patient's number. Otherwise the first that is new.")
+    ] = None,
+    scans: Annotated[
+        Path | None,
+        typer.Option(metavar="FOLDER", help="Keeps the simulated scans, 3 MB each, for other runs."),
+    ] = None,
 ) -> None:
-    """Pretrain `physics` on simulated patients and scanners. The defaults made the shipped weights."""
-    from petgate.models.physics.pretraining import write_pretrained
+    """Pretrain a model on simulated patients and scanners. A killed run goes on."""
+    from petgate.models import pretraining
+    from petgate.workflows.workspace import Workspace, read_profile, read_recipe
 
+    workspace = Workspace.for_settings()
+    recipe, spacing_mm = read_recipe(workspace, model), read_profile(workspace).simulation.scanner.spacing_mm
+    budget = patients, iterations, anatomy_iterations
     with tracker("Simulating and training") as report:
-        write_pretrained(out, patients, anatomy_iterations, iterations, report)
+        pretraining.pretrain(
+            pretraining.PretrainingJob(recipe, out, spacing_mm, report, *budget, start, first, scans)
+        )
     console.print(f"Wrote {out}.")

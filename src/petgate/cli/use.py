@@ -8,13 +8,17 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from petgate.cli.console import AllowUnvalidated, NamedModel, console, new_table
+from petgate.cli.console import MODEL_HELP, AllowUnvalidated, NamedModel, console, new_table
 from petgate.errors import BadInput
 from petgate.imaging.units import Units
 
 if TYPE_CHECKING:
-    from petgate.models.apply import Result
+    from petgate.models.apply import Deployed, Result
 
+_ModelOrPretrained = Annotated[
+    str | None,
+    typer.Option(help=f"{MODEL_HELP} Or `pretrained`, which needs no workspace. Otherwise the champion."),
+]
 _FOR_SUL = "For SUL; replaces a DICOM header's."
 
 
@@ -23,7 +27,7 @@ def correct(
     out: Annotated[
         Path, typer.Argument(help="A .nii.gz file; or, for DICOM input, a new folder for a DICOM series.")
     ],
-    model: NamedModel = None,
+    model: _ModelOrPretrained = None,
     allow_unvalidated: AllowUnvalidated = False,
     units: Annotated[
         Units,
@@ -31,9 +35,13 @@ def correct(
             case_sensitive=False, metavar="UNITS", help="Of a DICOM series: suvbw, or bqml for viewers."
         ),
     ] = Units.SUVBW,
+    mu: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="A .nii.gz for the attenuation map that was used, per mm."),
+    ] = None,
 ) -> None:
     """Correct a scan for attenuation, without a CT."""
-    _apply("attenuation", model, nac, None, out, units, allow_unvalidated=allow_unvalidated)
+    _apply("attenuation", model, nac, None, out, units, mu, allow_unvalidated=allow_unvalidated)
 
 
 def serve(
@@ -124,7 +132,7 @@ def label(
     ct: Annotated[
         Path | None, typer.Option(help="The exam's CT, on any grid: NIfTI or a DICOM folder.")
     ] = None,
-    model: NamedModel = None,
+    model: _ModelOrPretrained = None,
     threshold: Annotated[
         float | None, typer.Option(help="The lowest SUVbw to label. Otherwise PERCIST's, from the liver.")
     ] = None,
@@ -156,24 +164,41 @@ def _apply(
     ct: Path | None,
     out: Path,
     units: Units = Units.SUVBW,
+    mu: Path | None = None,
     **options: Any,
 ) -> None:
-    from petgate.workflows.results import require_result_place, write_result
+    from petgate.workflows.results import require_map_place, require_result_place, write_map, write_result
 
     require_result_place(task, out, pet, ct, units=units)
+    if mu:
+        require_map_place(mu, out, pet)
 
     from petgate.models.apply import apply
-    from petgate.registry.deployment import Deployment
-    from petgate.registry.store import Store
-    from petgate.workflows.workspace import Workspace
 
-    result = apply(Deployment(Store(Workspace.find().root), task, model).current(), pet, ct, **options)
+    result = apply(_deployed(task, model), pet, ct, **options)
+    if mu:
+        write_map(result, mu, pet)
     names = ", ".join(path.name for path in write_result(result, out, pet, units))
     if result.labelling:
         _print_labels(result)
     for note in result.notes:
         console.print(note, style="yellow")
-    console.print(f"Wrote {out}{f' ({names})' if names else ''} with {result.standing}.", soft_wrap=True)
+    also = f" ({names})" if names else f" and {mu}" if mu else ""
+    console.print(f"Wrote {out}{also} with {result.standing}.", soft_wrap=True)
+
+
+def _deployed(task: str, model: str | None) -> "Deployed":
+    from petgate.models.pretrained import PRETRAINED, deploy_pretrained
+    from petgate.workflows.workspace import Workspace
+
+    workspace = Workspace.here()
+    if model == PRETRAINED and not (workspace and workspace.has_recipe(model)):
+        return deploy_pretrained(task)
+
+    from petgate.registry.deployment import Deployment
+    from petgate.registry.store import Store
+
+    return Deployment(Store(Workspace.find().root), task, model).current()
 
 
 def _print_labels(result: "Result") -> None:

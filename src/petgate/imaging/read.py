@@ -1,5 +1,6 @@
 """One reader for each kind of image, whether it is NIfTI or DICOM."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +17,8 @@ from petgate.imaging.dicom.folder import (
 )
 from petgate.imaging.dicom.suv import Supplied, known_quantity, sex_of
 from petgate.imaging.nifti import read_nifti
-from petgate.imaging.units import MAX_PLAUSIBLE_SUV, Units, sul_per_suv
+from petgate.imaging.sidecar import with_sidecar
+from petgate.imaging.units import MAX_PLAUSIBLE_SUV, MU_NOTE, Units, sul_per_suv
 from petgate.imaging.volume import Volume
 
 #: Reconstructed labels are whole numbers to this tolerance; anything further off was interpolated.
@@ -32,6 +34,8 @@ def read_pet(path: Path, corrected: bool | None = None) -> Volume:
     if is_dicom(path):
         return read_patient_pet(path, corrected, Supplied())[0]
     volume = read_nifti(path)
+    if MU_NOTE in volume.provenance.notes:
+        raise BadInput(path, "it is an attenuation map, not a PET image", "Name the PET")
     for units in Units:
         if set(units.notes) & set(volume.provenance.notes):
             raise BadInput(path, f"it is in {units.name}, not SUVbw", "Convert it again with --units suvbw")
@@ -39,9 +43,11 @@ def read_pet(path: Path, corrected: bool | None = None) -> Volume:
 
 
 def read_patient_pet(path: Path, corrected: bool | None, supplied: Supplied) -> tuple[Volume, float | None]:
-    """As `read_pet`, with the factor from SUVbw to SUL if weight, height and sex are known."""
+    """As `read_pet`, with any sidecar's facts; and the factor from SUVbw to SUL, if it is known."""
     if not is_dicom(path):
-        return read_pet(path), sul_per_suv(supplied.sex, supplied.weight_kg, supplied.height_cm)
+        pet = read_pet(path)
+        pet = replace(pet, provenance=with_sidecar(pet.provenance, path))
+        return pet, sul_per_suv(supplied.sex, supplied.weight_kg, supplied.height_cm)
     series = choose_pet(series_in(path), corrected)
     with redact_paths(path, [series]):
         known = [known_quantity(series, supplied, field) for field in ("weight_kg", "height_cm")]

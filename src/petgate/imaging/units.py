@@ -4,6 +4,8 @@ from enum import StrEnum
 
 #: Urine can reach several hundred. Bq/mL taken for SUV is in the tens of thousands.
 MAX_PLAUSIBLE_SUV = 2_000.0
+#: In the header of an attenuation map.
+MU_NOTE = "mu_per_mm"
 
 
 class Units(StrEnum):

@@ -10,7 +10,7 @@ import numpy as np
 from petgate.errors import BadInput, Refused, naming
 from petgate.imaging.dicom.suv import Supplied
 from petgate.imaging.read import read_ct, read_patient_pet, require_suv
-from petgate.imaging.units import MAX_PLAUSIBLE_SUV
+from petgate.imaging.units import MAX_PLAUSIBLE_SUV, MU_NOTE
 from petgate.imaging.volume import Mark, Provenance, Volume
 from petgate.models.domain import FACT_NAMES, Domain, Fitness, Traits
 from petgate.models.model import SIGNATURES, THE_CT, Inputs, Model
@@ -71,6 +71,7 @@ class Result:
     reasons: dict[Mark, str]  # for each warning among its marks
     remarks: list[str]  # all else that its reader must know
     sul_per_suv: float | None  # None without weight, height and sex
+    mu: Volume | None = None  # the attenuation per mm behind a correction, if the model makes one
 
     @property
     def notes(self) -> list[str]:
@@ -139,6 +140,10 @@ def apply(
             "to the liver's."
         )
     image = replace(scan, array=prediction.voxels, provenance=made)
+    mu = None
+    if prediction.mu_per_mm is not None:
+        header = Provenance(made.simulated, notes=(*made.notes, MU_NOTE), unknown=made.unknown)
+        mu = replace(scan, array=prediction.mu_per_mm, provenance=header)
     return Result(
         scan,
         image,
@@ -148,6 +153,7 @@ def apply(
         marks,
         [*notes, *prediction.notes],
         to_sul,
+        mu,
     )
 
 

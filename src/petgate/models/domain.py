@@ -1,7 +1,6 @@
 """The scans that a model has been shown to handle, and whether another scan is like them."""
 
 import math
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,6 +9,7 @@ from petgate.imaging.volume import Provenance, times
 from petgate.models.model import Inputs, Signature
 from petgate.quantify.outline import Appearance, Spacing, appearance
 from petgate.settings import Record, if_known
+from petgate.tomography.reconstruction import plain
 
 #: Patients' size alone moves uncorrected tissue values about twofold. Another calibration moves them further.
 _LEVEL_FACTOR = 2.0
@@ -128,7 +128,7 @@ class Domain(Record):
         ):
             if value is None or not known:
                 unknown.append(fact)
-            elif _plain(value) not in map(_plain, known):
+            elif plain(value) not in map(plain, known):
                 objections.append(
                     f"its {FACT_NAMES[fact]} is {_shown(value)}, not {' or '.join(map(_shown, known))}"
                 )
@@ -192,11 +192,6 @@ def _stated(values: Iterable[Any]) -> tuple[Any, ...]:
 def _span(values: Iterable[float]) -> Span | None:
     known = [value for value in values if math.isfinite(value)]
     return (min(known), max(known)) if known else None
-
-
-def _plain(value: object) -> str:
-    """Letter case, spaces and punctuation do not count; a decimal point does."""
-    return re.sub(r"[^\w.]|_", "", str(value).casefold())
 
 
 def _shown(value: object) -> str:

@@ -69,6 +69,7 @@ class Prediction:
     labelling: "Labelling | None" = None  # the regions behind labels
     marks: Sequence["Mark"] = ()
     notes: Sequence[str] = ()  # what its reader must know
+    mu_per_mm: Image | None = None  # the attenuation map behind a correction, on the same grid
 
 
 class Model(Protocol):
@@ -107,6 +108,8 @@ class Kind:
     libraries: tuple[str, ...]  # whose versions training depends on
     train: Callable[[TrainingJob], Trained]  # fills `job.folder`, with `save_settings` among the rest
     load: Callable[[Path], Model]
+    #: The module with its `pretrain(job)`. Named, not imported, or training would depend on the simulator.
+    pretraining: str = ""
     takes_profile: bool = False  # whether a profile's `training` settings complete its recipes
     keeps_images: bool = False  # whether its files hold voxels of training patients
     #: Further files that a recipe names, from the recipe and its folder.

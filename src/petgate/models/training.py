@@ -5,7 +5,7 @@ import math
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, Self, TypeVar
 
@@ -21,17 +21,19 @@ from petgate.errors import BadInput
 from petgate.models.model import THE_RECIPE, Curves, Image, Inputs, Prediction, save_settings
 from petgate.outputs import INTERNAL, writing
 from petgate.quantify.outline import Spacing, body_box, tissue_mask
+from petgate.tomography.reconstruction import SILENT, ScannerHeader
 from petgate.workers import OnProgress
 
 if TYPE_CHECKING:
     from petgate.cohort.study import Study
+    from petgate.imaging.volume import Provenance
 
 _Module = TypeVar("_Module", bound=nn.Module)
 
 
 _WARM_UP_SHARE = 0.05
 #: Of `model.json`, for networks of every kind.
-NETWORK_FORMAT = 3
+NETWORK_FORMAT = 4
 _WEIGHTS = "weights.safetensors"
 
 
@@ -44,11 +46,20 @@ class Pair:
     spacing_mm: Spacing
     ct_hu: Image | None = None
     lesions: NDArray[Any] | None = None
+    nac_header: ScannerHeader = SILENT
+    ac_header: ScannerHeader = SILENT
 
     @classmethod
     def of(cls, study: "Study") -> "Pair":
         assert study.nac
-        return cls(study.nac.array, study.ac.array, study.ac.spacing_mm)
+        nac, ac = study.nac, study.ac
+        return cls(
+            nac.array,
+            ac.array,
+            ac.spacing_mm,
+            nac_header=_header(nac.provenance),
+            ac_header=_header(ac.provenance),
+        )
 
     def without_air(self) -> "Pair":
         box = body_box(self.nac, self.spacing_mm)
@@ -57,31 +68,42 @@ class Pair:
 
 @dataclass(frozen=True, eq=False)
 class NetworkModel(ABC):
-    """A `Model` for attenuation correction. A subclass's fields, but `network`, are its settings."""
+    """A `Model` for attenuation correction. A subclass's fields, but for networks, are its settings."""
 
     network: nn.Module
 
     def predict(self, inputs: Inputs) -> Prediction:
-        return Prediction(self.correct(inputs.pet.array, inputs.pet.spacing_mm))
+        return self._in_full_precision(
+            inputs.pet.array, inputs.pet.spacing_mm, _header(inputs.pet.provenance)
+        )
 
-    def correct(self, nac: Image, spacing_mm: Spacing) -> Image:
-        """Corrected SUV on the grid of `nac`, in full float32 on a GPU too, so that a verdict holds anywhere.
+    def correct(self, nac: Image, spacing_mm: Spacing, header: ScannerHeader = SILENT) -> Image:
+        """Corrected SUV on the grid of `nac`.
 
         Args:
             nac: Uncorrected SUV, (x, y, z) with axes to the patient's right, front and head.
             spacing_mm: Along those axes.
+            header: What is known of its scanner and reconstruction.
         """
+        return self._in_full_precision(nac, spacing_mm, header).voxels
+
+    def _in_full_precision(self, nac: Image, spacing_mm: Spacing, header: ScannerHeader) -> Prediction:
+        """On a GPU too, so that a verdict holds anywhere."""
         self.network.eval()
         with torch.inference_mode(), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
-            return self._correct(nac, spacing_mm)
+            return self._predict(nac, spacing_mm, header)
 
     @abstractmethod
-    def _correct(self, nac: Image, spacing_mm: Spacing) -> Image: ...
+    def _predict(self, nac: Image, spacing_mm: Spacing, header: ScannerHeader) -> Prediction: ...
 
     def save(self, folder: Path) -> None:
         """Write its settings and weights into a new folder, without pickle."""
-        names = [field.name for field in fields(self) if field.name != "network"]
-        save_settings(folder, NETWORK_FORMAT, {name: asdict(getattr(self, name)) for name in names})
+        settings = {
+            name: asdict(value)
+            for name, value in vars(self).items()
+            if not isinstance(value, nn.Module | None)
+        }
+        save_settings(folder, NETWORK_FORMAT, settings)
         (folder / _WEIGHTS).write_bytes(save(portable(self.network.state_dict())))
 
     def with_weights(self, folder: Path) -> Self:
@@ -89,6 +111,10 @@ class NetworkModel(ABC):
         self.network.load_state_dict(load((folder / _WEIGHTS).read_bytes()))
         to_device(self.network, default_device())
         return self
+
+
+def _header(provenance: "Provenance") -> ScannerHeader:
+    return ScannerHeader(provenance.scanner, provenance.reconstruction, provenance.tof)
 
 
 def typical_tissue_suv(pairs: Sequence[Pair]) -> tuple[float, float]:

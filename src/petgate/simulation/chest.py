@@ -36,7 +36,9 @@ def below_diaphragm(points: Points, layout: Layout) -> Floats:
     """Two domes, the right one the higher, that fall away most steeply at the back."""
     sag_mm = ((np.abs(points.x) - 52) / 12) ** 2 + ((points.y - 18) / 12.5) ** 2
     left_mm = _LEFT_DOME_LOWER_MM * np.clip(0.5 - points.x / 60, 0, 1)
-    raised_mm = abs(layout.raised_dome_mm) * np.clip(math.copysign(1 / 60, layout.raised_dome_mm) * points.x, 0, 1)
+    raised_mm = abs(layout.raised_dome_mm) * np.clip(
+        math.copysign(1 / 60, layout.raised_dome_mm) * points.x, 0, 1
+    )
     return 0.8 * (points.z - layout.diaphragm_z + layout.dome_slope * sag_mm + left_mm - raised_mm)
 
 

@@ -60,7 +60,7 @@ def simulate_cohort(
         scans = []
         # They must have stopped writing before a failed run's folder is cleared away.
         with open_workers() as workers:
-            for scan in workers.map(partial(_write_exam, folder, settings.scanner, seed), exams):
+            for scan in workers.map(partial(_write_numbered, folder, settings.scanner, seed), exams):
                 scans.append(scan)
                 report(len(scans), len(exams))
         write_cohort(folder / "cohort.csv", scans)
@@ -69,11 +69,18 @@ def simulate_cohort(
     return len(scans)
 
 
-def _write_exam(folder: Path, scanner: Scanner, seed: int, which: tuple[str, int, int]) -> Scan:
+def _write_numbered(folder: Path, scanner: Scanner, seed: int, which: tuple[str, int, int]) -> Scan:
     split, number, visit = which
     # A patient depends on the seed, split and number alone, so enlarging one split changes no other.
-    exam = simulate_exam((seed, SPLITS.index(split), number), visit, scanner)
-    patient = f"sim{seed}-{split[0]}{number:02}"
+    patient_seed = seed, SPLITS.index(split), number
+    return write_exam(folder, scanner, patient_seed, f"sim{seed}-{split[0]}{number:02}", visit, split)
+
+
+def write_exam(
+    folder: Path, scanner: Scanner, patient_seed: tuple[int, ...], patient: str, visit: int, split: str
+) -> Scan:
+    """Simulate an exam into `folder`/`patient`/`visit`, and give its row of a cohort."""
+    exam = simulate_exam(patient_seed, visit, scanner)
     affine = np.diag([*exam.spacing_mm, 1.0])
     affine[:3, 3] = -(np.array(exam.ac.shape) - 1) / 2 * exam.spacing_mm
     paths = {}
@@ -82,13 +89,16 @@ def _write_exam(folder: Path, scanner: Scanner, seed: int, which: tuple[str, int
         calibrated=True,
         tracer="FDG",
         scanner=f"petgate simulator {scanner.resolution_mm:g}mm",
-        reconstruction=f"OSEM {scanner.iterations}i {scanner.subsets}s {scanner.filter_mm:g}mm",
-        tof=False,
+        reconstruction=str(scanner.ac),
+        tof=bool(scanner.tof_ps),
     )
     for column in ("nac", "ac", "ct", "organs", "lesions"):
         provenance = Provenance(simulated=True)
         if column in ("nac", "ac"):
-            provenance = replace(pet, corrected=column == "ac")
+            used = getattr(scanner, column)
+            provenance = replace(
+                pet, corrected=column == "ac", reconstruction=str(used), tof=bool(used.tof_ps)
+            )
         paths[column] = folder / patient / str(visit) / f"{column}.nii.gz"
         write_nifti(Volume(getattr(exam, column), affine, provenance), paths[column])
     return Scan(

@@ -22,8 +22,7 @@ from petgate.simulation.patient import (
 from petgate.simulation.scanner import paint_bed
 from petgate.simulation.shapes import Canvas, Points, random_field
 from petgate.simulation.skeleton import paint_skeleton
-from petgate.tomography.scanner import Floats
-from petgate.tomography.scanner import Scanner
+from petgate.tomography.scanner import Floats, Scanner
 
 #: The patient's own deformation, and each visit's, as (feature size, largest shift on an axis) in mm.
 _PATIENT_WARPS = ((170.0, 11.0), (65.0, 5.0))

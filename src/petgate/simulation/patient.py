@@ -111,10 +111,10 @@ class Habitus:
 
     def stretched(self, reference_z: ArrayLike) -> NDArray[np.float64]:
         """Heights in the reference body, once it has this patient's waist and neck."""
-        return np.interp(reference_z, *self._heights())
+        return np.interp(np.asarray(reference_z), *self._heights())
 
     def unstretched(self, z: ArrayLike) -> NDArray[np.float64]:
-        return np.interp(z, *self._heights()[::-1])
+        return np.interp(np.asarray(z), *self._heights()[::-1])
 
     def _heights(self) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
         knots = np.array([-2 * REFERENCE_HEIGHT_MM, *_WAIST, *_NECK, REFERENCE_HEIGHT_MM])
@@ -166,10 +166,14 @@ class Habitus:
 
     def _with_belly(self, profile: Profile) -> Profile:
         bulges = [self.belly_mm * np.exp(-(((row[0] - _BELLY_Z) / _BELLY_LENGTH_MM) ** 2)) for row in profile]
-        wider = 1 + self.expansion * np.interp([row[0] for row in profile], _EXPANSION_HEIGHTS, _EXPANSION_PATTERN)
+        wider = 1 + self.expansion * np.interp(
+            [row[0] for row in profile], _EXPANSION_HEIGHTS, _EXPANSION_PATTERN
+        )
         return [
             (z, half_width * factor**0.6 + 0.4 * bulge, back + (front - back) * factor + bulge, back)
-            for (z, half_width, front, back), bulge, factor in zip(profile, bulges, wider.tolist(), strict=True)
+            for (z, half_width, front, back), bulge, factor in zip(
+                profile, bulges, wider.tolist(), strict=True
+            )
         ]
 
 

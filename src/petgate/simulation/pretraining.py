@@ -29,8 +29,8 @@ _MIDDLE_SHARES = (0.22, 0.38, 0.30, 0.10)
 #: Between these the trunk rests on the table. The head and the legs lie above it.
 _RESTING = (-980, -250)
 _FLAT_TOP_SHARE = 0.25
-_UNUSUAL_SHARE = 0.3
-#: Timing resolutions in ps, and how often a scanner has each. Of those that have one, a share keep it for the AC.
+_UNUSUAL_SHARE, _COARSE_SHARE = 0.3, 0.04
+#: Timing resolutions in ps, and how often a scanner has each. A share keep it for the AC alone.
 _TIMINGS, _TIMING_SHARES, _UNTIMED_NAC_SHARE = (None, 550, 380, 240), (0.27, 0.18, 0.40, 0.15), 0.08
 #: Iterations and subsets.
 _SCHEDULES = ((2, 16), (2, 16), (3, 16), (4, 10), (2, 21), (3, 21), (2, 28))
@@ -108,7 +108,9 @@ def pretraining_exam(number: int, slices: int, slice_mm: float) -> SimulatedExam
     middle = rng.uniform(*_MIDDLES[rng.choice(len(_MIDDLES), p=_MIDDLE_SHARES)])
     length_mm = math.ceil(slices * max(slice_mm / scanner.slice_mm, 1)) * scanner.slice_mm
     half = length_mm / whole.habitus.scale[2] / 2
-    bottom, top = whole.habitus.unstretched(whole.habitus.stretched(middle) + np.array([-half, half])).tolist()
+    bottom, top = whole.habitus.unstretched(
+        whole.habitus.stretched(middle) + np.array([-half, half])
+    ).tolist()
     patient = replace(whole, scan_range=(bottom, top))
 
     flat_top = rng.random() < _FLAT_TOP_SHARE * (1 + unusual)
@@ -150,7 +152,7 @@ def draw_scanner(rng: np.random.Generator) -> Scanner:
     pixel_mm, slice_mm = rng.triangular(3.6, 6.0, 7.0), rng.triangular(2.8, 7.0, 7.5)
     iterations, subsets = _SCHEDULES[rng.integers(len(_SCHEDULES))]
     slim = rng.uniform(0.10, 0.28)
-    return Scanner(
+    scanner = Scanner(
         matrix=math.ceil(rng.triangular(524, 524, 620) / pixel_mm),
         pixel_mm=pixel_mm,
         slice_mm=slice_mm,
@@ -167,3 +169,7 @@ def draw_scanner(rng: np.random.Generator) -> Scanner:
         tof_ps=_TIMINGS[rng.choice(len(_TIMINGS), p=_TIMING_SHARES)],
         nac_tof=bool(rng.random() > _UNTIMED_NAC_SHARE),
     )
+    if rng.random() < _COARSE_SHARE:
+        matrix = int(rng.integers(46, 67))
+        return replace(scanner, matrix=matrix, pixel_mm=528 / matrix, slice_mm=rng.uniform(8, 13))
+    return scanner

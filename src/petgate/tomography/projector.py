@@ -104,7 +104,9 @@ class Projector:
         nearest = np.floor(across).astype(np.int32) + np.arange(2, dtype=np.int32)
         weights = (np.maximum(1 - np.abs(nearest - across) / reach, 0) / reach).astype(np.float32)
         weights *= (nearest >= 0) & (nearest < self.matrix)
-        rows = nearest.clip(0, self.matrix - 1) + self.matrix * np.arange(len(angles), dtype=np.int32)[:, None]
+        rows = (
+            nearest.clip(0, self.matrix - 1) + self.matrix * np.arange(len(angles), dtype=np.int32)[:, None]
+        )
         if self.timing_bins > 1:
             bins, shares = self._timing(np.outer(y, cos) - np.outer(x, sin))
             rows = self.timing_bins * rows[..., None] + bins[:, :, None]
@@ -126,7 +128,9 @@ class Projector:
     def pixels(self, image: Tensor) -> Tensor:
         """From (z, x, y): the pixels of the circle that the scanner sees."""
         if image.ndim != 3 or image.shape[1:] != (self.matrix,) * 2:
-            raise ValueError(f"the image is {tuple(image.shape)}; expected (slices, {self.matrix}, {self.matrix})")
+            raise ValueError(
+                f"the image is {tuple(image.shape)}; expected (slices, {self.matrix}, {self.matrix})"
+            )
         return image.flatten(1).index_select(1, self._seen).T.contiguous()
 
     def image(self, pixels: Tensor) -> Tensor:

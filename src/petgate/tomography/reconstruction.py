@@ -1,6 +1,5 @@
 """The settings of a reconstruction, and how a header states them."""
 
-import math
 import re
 from dataclasses import dataclass, replace
 from typing import Any
@@ -74,28 +73,47 @@ class Reconstruction:
         """Over 180 degrees, for slices of `matrix` × `matrix` pixels."""
         return max(matrix, _FEWEST_VIEWS, _FEWEST_VIEWS_A_SUBSET * self.subsets)
 
-    def as_stated(self, text: str | None, tof: bool | None, scanner: str | None) -> "Reconstruction":
-        """These settings, but for those that a header states; see `stated_settings`."""
-        stated = stated_settings(text, tof)
-        if tof and "tof_ps" not in stated and not self.tof_ps:
-            known = (ps for name, ps in _TIMING_PS.items() if re.search(name, scanner or "", re.IGNORECASE))
+    def as_stated(self, header: "ScannerHeader") -> "Reconstruction":
+        """These settings, but for those that a header states."""
+        stated = header.settings
+        if header.tof and "tof_ps" not in stated and not self.tof_ps:
+            known = (ps for name, ps in _TIMING_PS.items() if re.search(name, header.scanner or "", re.I))
             stated["tof_ps"] = next(known, _USUAL_TIMING_PS)
         return replace(self, **stated)
 
 
-def stated_settings(text: str | None, tof: bool | None) -> dict[str, Any]:
-    """The fields of `Reconstruction` that a header gives.
+USUAL = Reconstruction()
 
-    Args:
-        text: Its reconstruction, such as `OSEM 2i 30s 5.14mm`. A setting that is given twice with two values,
-            or is out of range, counts as not given.
-        tof: Whether it says that time of flight was used.
-    """
-    stated: dict[str, Any] = {}
-    for name, pattern in _STATED.items():
-        matches = re.finditer(pattern, text or "", re.IGNORECASE)
-        values = {float(match[match.lastindex or 0].replace(",", ".") or 0) for match in matches}
-        low, high = _RANGES[name]
-        if len(values) == 1 and low <= (value := values.pop()) <= high:
-            stated[name] = math.floor(value) if name in ("iterations", "subsets") else value
-    return stated | {"tof_ps": None} if tof is False else stated
+
+@dataclass(frozen=True)
+class ScannerHeader:
+    """What an image's header, sidecar or row of a cohort says. None means that it does not say."""
+
+    scanner: str | None = None  # maker and model
+    reconstruction: str | None = None  # such as `OSEM 2i 30s 5.14mm`
+    tof: bool | None = None
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The fields of `Reconstruction` that it gives. One that is ambiguous or out of range is left out."""
+        stated: dict[str, Any] = {}
+        for name, pattern in _STATED.items():
+            matches = re.finditer(pattern, self.reconstruction or "", re.IGNORECASE)
+            values = {float(match[match.lastindex or 0].replace(",", ".") or 0) for match in matches}
+            low, high = _RANGES[name]
+            if len(values) == 1 and low <= (value := values.pop()) <= high:
+                stated[name] = int(value) if name in ("iterations", "subsets") else value
+        return stated | {"tof_ps": None} if self.tof is False else stated
+
+    @property
+    def timed(self) -> bool | None:
+        """Whether time of flight was used. A timing resolution among the settings says so too."""
+        return True if self.settings.get("tof_ps") else self.tof
+
+
+SILENT = ScannerHeader()
+
+
+def plain(wording: object) -> str:
+    """For comparing two headers: letter case, spaces and punctuation do not count; a decimal point does."""
+    return re.sub(r"[^\w.]|_", "", str(wording).casefold())

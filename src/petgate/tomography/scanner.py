@@ -68,7 +68,9 @@ class Scanner:
 
     @property
     def ac(self) -> Reconstruction:
-        return Reconstruction(self.iterations, self.subsets, self.filter_mm, self.axial_filter_mm, self.tof_ps)
+        return Reconstruction(
+            self.iterations, self.subsets, self.filter_mm, self.axial_filter_mm, self.tof_ps
+        )
 
     @property
     def nac(self) -> Reconstruction:

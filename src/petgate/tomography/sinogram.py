@@ -19,6 +19,7 @@ _SLIM_AND_LARGE_MM = (200.0, 380.0)
 _SCATTER_ALONG = 0.5
 #: A smear is so smooth that few of its singular values are above this share of the largest.
 _NEGLIGIBLE = 1e-5
+_NETWORKS_MATRIX = 96
 
 
 @dataclass(frozen=True, eq=False)
@@ -135,13 +136,17 @@ def projector_for(
     """For a grid and a reconstruction on it. It is built once for a run of like scans."""
     # To a quarter of a pixel, so that nearly equal grids share it.
     tof_pixels = math.ceil(4 * reconstruction.tof_mm / pixel_mm - 0.5) / 4 or None
-    return _projector(matrix, reconstruction.views(matrix), reconstruction.subsets, tof_pixels, device)
+    cached = _ON_NETWORKS_GRID if matrix == _NETWORKS_MATRIX else _ON_OTHER_GRIDS
+    return cached(matrix, reconstruction.views(matrix), reconstruction.subsets, tof_pixels, device)
 
 
-@lru_cache(maxsize=24)
-def _projector(matrix: int, views: int, subsets: int, tof: float | None, device: torch.device) -> Projector:
+def _build(matrix: int, views: int, subsets: int, tof: float | None, device: torch.device) -> Projector:
     with torch.inference_mode(False):
         return Projector(matrix, views, subsets, tof, device)
+
+
+#: Pretraining goes round some twenty on the network's grid, of 0.1 GB at most. A finer one may take 0.5 GB.
+_ON_NETWORKS_GRID, _ON_OTHER_GRIDS = lru_cache(24)(_build), lru_cache(3)(_build)
 
 
 def _axial_scatter(slices: int, scanner: Scanner) -> Tensor:

@@ -1,7 +1,7 @@
 """A model's result as files: a corrected image; or a label map, with a table, a summary and a picture."""
 
 import json
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
 
 import pandas as pd
@@ -86,6 +86,22 @@ def require_result_place(task: str, out: Path, *inputs: Path | None, units: Unit
         if companions and twin.name.lower() != out.name.lower() and twin.exists() and companions[0].exists():
             raise BadInput(companions[0], f"it belongs to {twin.name}", "Choose another name")
     require_replaceable(_result_kind(task), out, *companions)
+
+
+def require_map_place(mu: Path, out: Path, source: Path) -> None:
+    """As `require_result_place`, for the attenuation map that goes with the correction `out`."""
+    require_nifti_name(mu)
+    if out.resolve() in (mu.resolve(), *mu.resolve().parents):
+        raise BadInput(mu, "it is the corrected image, or lies in its folder", "Name another file")
+    require_result_place("attenuation", mu, source)
+
+
+def write_map(result: Result, out: Path, source: Path) -> None:
+    """Write a correction's attenuation map, per mm, on the grid of its input."""
+    if result.mu is None:
+        cause = f"{result.standing.name} ({result.standing.recipe}) makes no attenuation map"
+        raise BadInput("--mu", cause, "Leave it out, or use a physics model")
+    write_result(replace(result, image=result.mu), out, source)
 
 
 def require_existing(source: Path) -> Path:

@@ -121,6 +121,9 @@ class Workspace:
     def recipe_file(self, name: str) -> Path:
         return self._named("models", "recipe", name)
 
+    def has_recipe(self, name: str) -> bool:
+        return (self.root / "models" / f"{name}.yaml").is_file()
+
     def policy_file(self, name: str) -> Path:
         return self._named("evaluation", "policy", name)
 

@@ -101,11 +101,16 @@ def _reconstruction(series: Series) -> str | None:
 
 
 def _used_tof(series: Series) -> bool | None:
-    """A method that is named and does not say so is without. A description alone can only affirm or deny."""
     if stated := tags.code(series.header, "TimeOfFlightInformationUsed").upper():
         return stated == "TRUE"
-    method = tags.code(series.header, "ReconstructionMethod").upper()
-    for text in (method, tags.text(series.header, "SeriesDescription").upper()):
+    return named_tof(
+        tags.code(series.header, "ReconstructionMethod"), tags.text(series.header, "SeriesDescription")
+    )
+
+
+def named_tof(method: str, description: str) -> bool | None:
+    """A method that is named and does not say so is without. A description alone can only affirm or deny."""
+    for text in (method.upper(), description.upper()):
         if _NAMED_NON_TOF.search(text):
             return False
         if _NAMED_TOF.search(text):

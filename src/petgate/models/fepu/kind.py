@@ -69,6 +69,7 @@ KIND = Kind(
     libraries=("scikit-learn", "scikit-image"),
     train=_train,
     load=_load,
+    pretraining="petgate.models.fepu.pretraining",
     takes_profile=True,
     keeps_images=True,
     lacking=_lacking,

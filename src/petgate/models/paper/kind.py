@@ -7,8 +7,15 @@ from typing import Any, ClassVar, Literal
 
 from petgate.errors import BadInput
 from petgate.models.model import Kind, Model, Trained, TrainingJob
+from petgate.models.weights import SHIPPED, named_weights, read_patients, require_weights_setting
 
 BUILT_IN_NETWORKS = ("unet", "residual")
+#: The paper's three, as their network and objective. Each has shipped weights.
+PAPER_MODELS = {
+    "cyclegan": ("residual", "cycle"),
+    "unet": ("unet", "supervised"),
+    "gan": ("unet", "adversarial"),
+}
 #: The built-in networks halve a patch up to three times.
 PATCH_MULTIPLE = 8
 
@@ -26,6 +33,8 @@ class PaperRecipe:
     width: int  # channels of the first layer
     overlap: tuple[int, int, int] | None = None  # if given, inference is in patches that share these voxels
     schedule: Literal["constant", "cosine"] = "constant"
+    optimiser: Literal["adam", "muon"] = "adam"  # of the generators
+    pretrained: bool | str = False  # from the shipped weights, from nothing, or from a file beside the recipe
     dropout: float = 0.0
     adversarial_weight: float = 1.0
     gradient_weight: float = 10.0
@@ -47,14 +56,21 @@ class PaperRecipe:
                 raise ValueError(f"{name} must be from 0 to under 1")
         if min(self.adversarial_weight, self.gradient_weight) < 0:
             raise ValueError("no weight may be negative")
+        require_weights_setting(self.pretrained)
+        if self.pretrained is True and (self.network, self.objective) not in PAPER_MODELS.values():
+            raise ValueError(f"pretrained: true is for the networks of {', '.join(PAPER_MODELS)} only")
 
     @property
     def has_own_network(self) -> bool:
         return self.network.endswith(".py")
 
 
-def _own_network(recipe: PaperRecipe, folder: Path) -> list[Path]:
-    return [folder / recipe.network] if recipe.has_own_network else []
+def network_and_weights(recipe: PaperRecipe, folder: Path) -> tuple[Path | None, Path | None]:
+    name = next(
+        (name for name, parts in PAPER_MODELS.items() if parts == (recipe.network, recipe.objective)), ""
+    )
+    weights = named_weights(recipe.pretrained, folder, SHIPPED / f"{name}.safetensors")
+    return folder / recipe.network if recipe.has_own_network else None, weights
 
 
 def _train(job: TrainingJob) -> Trained:
@@ -66,10 +82,10 @@ def _train(job: TrainingJob) -> Trained:
         [Pair.of(study).without_air() for study in job.read(job.split(name))]
         for name in ("train", "validation")
     )
-    network = next(iter(_own_network(job.recipe, job.recipe_file.parent)), None)
+    network, weights = network_and_weights(job.recipe, job.recipe_file.parent)
     try:
         model, curves = train_paper(
-            job.recipe, training, validation, job.seed, job.checkpoint, network, job.report
+            job.recipe, training, validation, job.seed, job.checkpoint, network, job.report, weights
         )
     except (RuntimeError, ValueError, TypeError, LookupError, AttributeError) as error:
         if network is None:
@@ -78,7 +94,7 @@ def _train(job: TrainingJob) -> Trained:
     model.save(job.folder)
     if network:
         shutil.copyfile(network, job.folder / OWN_NETWORK)
-    return Trained(curves)
+    return Trained(curves, read_patients(weights))
 
 
 def _load(folder: Path) -> Model:
@@ -94,6 +110,7 @@ KIND = Kind(
     libraries=("torch",),
     train=_train,
     load=_load,
+    pretraining="petgate.models.paper.pretraining",
     takes_profile=True,
-    named_files=_own_network,
+    named_files=lambda recipe, folder: list(filter(None, network_and_weights(recipe, folder))),
 )

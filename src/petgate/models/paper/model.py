@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from petgate.models.model import Image, read_model_settings
+from petgate.models.model import Image, Prediction, read_model_settings
 from petgate.models.paper.kind import PATCH_MULTIPLE, PaperRecipe
 from petgate.models.paper.networks import build_generator
 from petgate.models.training import NETWORK_FORMAT, NetworkModel
@@ -138,11 +138,11 @@ class PaperModel(NetworkModel):
         network = build_generator(recipe, folder / OWN_NETWORK if recipe.has_own_network else None)
         return cls(network, recipe, Preprocessing(**settings["preprocessing"])).with_weights(folder)
 
-    def _correct(self, nac: Image, spacing_mm: Spacing) -> Image:
+    def _predict(self, nac: Image, spacing_mm: Spacing, header: object) -> Prediction:
         box, patch, overlap = body_box(nac, spacing_mm), self.recipe.patch, self.recipe.overlap
         image = self.preprocessing.encode_nac(self.preprocessing.to_model_grid(nac[box], spacing_mm))
         tiling = (patch, overlap) if overlap else slabs(image.shape, patch)
         image = apply_in_tiles(self.network, image, *tiling)
         corrected = np.zeros(nac.shape, np.float32)
         corrected[box] = resize(self.preprocessing.decode_ac(image).clamp(min=0), nac[box].shape).numpy()
-        return corrected
+        return Prediction(corrected)

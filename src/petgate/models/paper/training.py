@@ -1,18 +1,21 @@
 """Training the paper's networks, and a user's own, on patches."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.optim import Optimizer
 
 from petgate.models.model import Curves
+from petgate.models.muon import muon_and_adam
 from petgate.models.paper.kind import PaperRecipe
 from petgate.models.paper.model import PaperModel, Preprocessing, half, pad_to
 from petgate.models.paper.networks import Objective, build_generator, fidelity
 from petgate.models.training import Pair, cosine, default_device, run_loop, to_device, typical_tissue_suv
+from petgate.models.weights import load_pretrained, read_record
 from petgate.workers import OnProgress, quietly
 
 #: The share of patches placed where the uptake is, since organs and lesions are a small part of a body.
@@ -22,19 +25,29 @@ _VALIDATION_PATCHES = 24
 #: Batch norm's statistics are fixed after this share of the run. A few patches' statistics differ from a
 #: cohort's, and a network left to rely on them reads several per cent off when they are replaced.
 _NORM_FROZEN_FROM = 0.3
+#: Typical tissue differs by less than this factor between cohorts whose images are in one unit.
+_SAME_UNIT = 2.0
 #: Slabs are kept if, on this many scans, their absolute error is within this factor of the patches'.
 _TILING_SCANS, _TILING_TOLERANCE = 3, 1.02
 
 
-def fit_preprocessing(pairs: Sequence[Pair]) -> Preprocessing:
-    """The median voxel size, and knees at typical tissue. Above a knee, errors count relatively."""
-    nac, ac = typical_tissue_suv(pairs)
+def fit_preprocessing(pairs: Sequence[Pair], weights: Path | None = None) -> Preprocessing:
+    """The median voxel size, and knees at typical tissue. Above a knee, errors count relatively.
+
+    Pretrained `weights` keep the knees that they learned with, unless these scans are in another unit.
+    """
+    knees = typical_tissue_suv(pairs)
+    learned = read_record(weights).get("knees_suv", knees) if weights else knees
+    nac, ac = (
+        theirs if max(ours / theirs, theirs / ours) < _SAME_UNIT else ours
+        for ours, theirs in zip(knees, learned, strict=True)
+    )
     x, y, z = np.median([pair.spacing_mm for pair in pairs], axis=0)
     return Preprocessing((float(x), float(y), float(z)), nac, ac)
 
 
 class PatchSampler:
-    def __init__(self, pairs: Sequence[Pair], preprocessing: Preprocessing, patch: tuple[int, int, int]):
+    def __init__(self, pairs: Iterable[Pair], preprocessing: Preprocessing, patch: tuple[int, int, int]):
         self._patch = patch
         self._scans: list[Tensor] = []
         self._slice_odds = []
@@ -69,9 +82,11 @@ def train_paper(
     checkpoint: Path,
     own_network: Path | None = None,
     report: OnProgress = quietly,
+    weights: Path | None = None,
 ) -> tuple[PaperModel, Curves]:
     torch.manual_seed(seed)
-    trainer = PatchTrainer(recipe, training, validation, own_network)
+    preprocessing = fit_preprocessing(training, weights)
+    trainer = PatchTrainer(recipe, preprocessing, training, validation, own_network, weights)
     curves = run_loop(trainer, recipe.iterations, seed, checkpoint, recipe.checkpoint_every, report)
     return _settle_tiling(trainer.model, (validation or training)[:_TILING_SCANS]), curves
 
@@ -96,22 +111,28 @@ class PatchTrainer:
     def __init__(
         self,
         recipe: PaperRecipe,
-        training: Sequence[Pair],
+        preprocessing: Preprocessing,
+        training: Iterable[Pair],
         validation: Sequence[Pair],
-        own_network: Path | None,
+        own_network: Path | None = None,
+        weights: Path | None = None,
     ) -> None:
         self._recipe, self._device = recipe, default_device()
         self.networks = to_device(
             Objective(recipe, lambda: build_generator(recipe, own_network)), self._device
         )
-        self.model = PaperModel(self.networks.generators["ac"], recipe, fit_preprocessing(training))
+        if weights:
+            load_pretrained(self.networks, weights)
+        self.model = PaperModel(self.networks.generators["ac"], recipe, preprocessing)
         self._sampler = PatchSampler(training, self.model.preprocessing, recipe.patch)
         self._held_back = None
         if validation:
             sampler = PatchSampler(validation, self.model.preprocessing, recipe.patch)
             self._held_back = sampler.draw(_VALIDATION_PATCHES, np.random.default_rng(0))
-        players = [player for player in (self.networks.generators, self.networks.discriminators) if player]
-        self.optimisers = [torch.optim.Adam(player.parameters(), betas=(0.8, 0.99)) for player in players]
+        generators, discriminators = self.networks.generators, self.networks.discriminators
+        self._for_generators = muon_and_adam(generators) if recipe.optimiser == "muon" else _adam(generators)
+        self._for_discriminators = _adam(discriminators) if discriminators else []
+        self.optimisers = self._for_generators + self._for_discriminators
         self._mixed = self._device.type == "cuda"
         self._scaler = torch.GradScaler(self._device.type, enabled=self._mixed)
 
@@ -124,12 +145,12 @@ class PatchTrainer:
         objective.discriminators.requires_grad_(False)
         with torch.autocast(self._device.type, enabled=self._mixed):
             terms, synthetic = objective.generator_losses(real, paired_only)
-        self._descend(self.optimisers[0], torch.stack(list(terms.values())).sum())
+        self._descend(self._for_generators, torch.stack(list(terms.values())).sum())
         if "adversarial" in terms:
             objective.discriminators.requires_grad_(True)
             with torch.autocast(self._device.type, enabled=self._mixed):
                 terms["discriminator"] = objective.discriminator_loss(real, synthetic)
-            self._descend(self.optimisers[1], terms["discriminator"])
+            self._descend(self._for_discriminators, terms["discriminator"])
         self._scaler.update()
         return {name: value.item() for name, value in terms.items()}
 
@@ -156,7 +177,7 @@ class PatchTrainer:
     def _prepare(self, iteration: int) -> None:
         recipe = self._recipe
         self.networks.train()
-        if iteration > _NORM_FROZEN_FROM * recipe.iterations:
+        if recipe.pretrained or iteration > _NORM_FROZEN_FROM * recipe.iterations:
             for layer in self.networks.modules():
                 if isinstance(layer, nn.BatchNorm3d):
                     layer.eval()
@@ -164,9 +185,15 @@ class PatchTrainer:
         for optimiser in self.optimisers:
             optimiser.param_groups[0]["lr"] = recipe.learning_rate * share
 
-    def _descend(self, optimiser: torch.optim.Optimizer, loss: Tensor) -> None:
-        optimiser.zero_grad()
+    def _descend(self, optimisers: Sequence[Optimizer], loss: Tensor) -> None:
+        self.networks.zero_grad()
         self._scaler.scale(loss).backward()
-        self._scaler.unscale_(optimiser)
-        nn.utils.clip_grad_norm_(optimiser.param_groups[0]["params"], 1.0)
-        self._scaler.step(optimiser)
+        for optimiser in optimisers:
+            self._scaler.unscale_(optimiser)
+        nn.utils.clip_grad_norm_([p for one in optimisers for p in one.param_groups[0]["params"]], 1.0)
+        for optimiser in optimisers:
+            self._scaler.step(optimiser)
+
+
+def _adam(network: nn.Module) -> list[Optimizer]:
+    return [torch.optim.Adam(network.parameters(), betas=(0.8, 0.99))]

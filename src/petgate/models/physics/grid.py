@@ -10,17 +10,16 @@ from torch import Tensor
 from petgate.models.model import Image
 from petgate.quantify.outline import Spacing, tissue_mask
 from petgate.tomography.projector import Projector
-from petgate.tomography.reconstruction import Reconstruction
+from petgate.tomography.reconstruction import USUAL, Reconstruction
 from petgate.tomography.sinogram import projector_for
 
 #: The network's. Fine enough for attenuation, which varies slowly.
 MATRIX, PIXEL_MM, SLICE_MM = 96, 5.5, 6.5
-#: The physics is worked out on a scan's own voxels down to this share of the network's, which bounds its cost.
+#: A scan is inverted on its own voxels down to this share of the network's, which bounds the cost.
 _FINEST = 0.5
 #: Voxels that are smaller than the network's by less than this factor are not worth a grid of their own.
 _ALIKE = 1.05
 _LANCZOS_LOBES = 3
-_ANY_RECONSTRUCTION = Reconstruction()
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,7 +61,9 @@ class Grid:
         # On the scan's own voxel centres, so that nothing is interpolated.
         matrix = 2 * round((self.matrix * self.pixel_mm / pixel_mm - shape[0]) / 2) + shape[0]
         halves = [(matrix - size) % 2 / 2 for size in shape[:2]]
-        centre = [(round(mm / pixel_mm) + half) * pixel_mm for mm, half in zip(self.centre_mm, halves, strict=True)]
+        centre = [
+            (round(mm / pixel_mm) + half) * pixel_mm for mm, half in zip(self.centre_mm, halves, strict=True)
+        ]
         return self._over(shape, spacing_mm, matrix, pixel_mm, slice_mm, centre, self.tissue_suv)
 
     @classmethod
@@ -95,7 +96,7 @@ class Grid:
     def steps_mm(self) -> Spacing:
         return self.slice_mm, self.pixel_mm, self.pixel_mm
 
-    def projector(self, device: torch.device, reconstruction: Reconstruction = _ANY_RECONSTRUCTION) -> Projector:
+    def projector(self, device: torch.device, reconstruction: Reconstruction = USUAL) -> Projector:
         return projector_for(self.matrix, self.pixel_mm, reconstruction, device)
 
     def down(self, image: Image) -> Tensor:

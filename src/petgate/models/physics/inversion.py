@@ -50,7 +50,9 @@ class Scatter:
 
     def in_slices(self, slices: int) -> "Scatter":
         """Over the same length."""
-        return replace(self, odds=torch.nn.functional.interpolate(self.odds[None, None], slices, mode="linear")[0, 0])
+        return replace(
+            self, odds=torch.nn.functional.interpolate(self.odds[None, None], slices, mode="linear")[0, 0]
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,7 +86,11 @@ def invert(nac: Tensor, mu_per_mm: Tensor, scatter: Scatter, grid: Grid, protoco
 
 
 def _invert(nac: Tensor, mu_per_mm: Tensor, scatter: Scatter, grid: Grid, protocol: ScanProtocol) -> Tensor:
-    solver, projector, iterations = protocol.solver, grid.projector(nac.device, protocol.nac), protocol.nac.iterations
+    solver, projector, iterations = (
+        protocol.solver,
+        grid.projector(nac.device, protocol.nac),
+        protocol.nac.iterations,
+    )
     axial = gaussian(len(nac), _SCATTER_AXIAL_MM / grid.slice_mm, solver.mirrored).to(nac.device)
     smear = Smear(projector, scatter.radial_mm / grid.pixel_mm, axial)
 
@@ -130,7 +136,9 @@ def _invert(nac: Tensor, mu_per_mm: Tensor, scatter: Scatter, grid: Grid, protoc
         if done > 1:  # the first error is the poor start's, and need not be kept
             adjustment = solver.memory * error + (0 if adjustment is None else adjustment)
 
-    activity, unexplained = (filtered(projector.image(part), protocol.ac) for part in (activity, missing * factor))
+    activity, unexplained = (
+        filtered(projector.image(part), protocol.ac) for part in (activity, missing * factor)
+    )
     return torch.stack([activity, projector.image(factor), unexplained])
 
 

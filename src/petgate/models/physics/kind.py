@@ -6,9 +6,7 @@ from pathlib import Path
 from typing import Any, ClassVar, Literal
 
 from petgate.models.model import Kind, Model, Trained, TrainingJob
-
-#: Made by `petgate pretrain`.
-SHIPPED_WEIGHTS = Path(__file__).with_name("pretrained.safetensors")
+from petgate.models.weights import SHIPPED_PHYSICS, named_weights, read_patients, require_weights_setting
 
 
 @dataclass(frozen=True)
@@ -28,21 +26,18 @@ class PhysicsRecipe:
                 raise ValueError(f"{name} must be above 0")
         if min(self.anatomy_iterations, self.iterations) < 0:
             raise ValueError("no number of iterations may be negative")
-        if isinstance(self.pretrained, str) and not self.pretrained.endswith(".safetensors"):
-            raise ValueError("pretrained must be true, false or a .safetensors file")
+        require_weights_setting(self.pretrained)
 
 
-def _weights(recipe: PhysicsRecipe, folder: Path) -> list[Path]:
-    if isinstance(recipe.pretrained, str):
-        return [folder / recipe.pretrained]
-    return [SHIPPED_WEIGHTS] if recipe.pretrained else []
+def _weights(recipe: PhysicsRecipe, folder: Path) -> Path | None:
+    return named_weights(recipe.pretrained, folder, SHIPPED_PHYSICS)
 
 
 def _train(job: TrainingJob) -> Trained:
     from petgate.imaging.body import AIR_HU
     from petgate.imaging.labels import connected_parts
     from petgate.imaging.volume import resample
-    from petgate.models.physics.training import read_patients, train_physics
+    from petgate.models.physics.training import train_physics
     from petgate.models.training import Pair
 
     def pairs(split: str) -> Iterator[Pair]:
@@ -50,8 +45,8 @@ def _train(job: TrainingJob) -> Trained:
             ct_hu = resample(study.ct, study.ac, outside=AIR_HU).array if study.ct else None
             yield replace(Pair.of(study), ct_hu=ct_hu, lesions=connected_parts(study.lesions > 0))
 
-    weights = next(iter(_weights(job.recipe, job.recipe_file.parent)), None)
-    patients = read_patients(weights) if weights else []
+    weights = _weights(job.recipe, job.recipe_file.parent)
+    patients = read_patients(weights)
     model, curves = train_physics(
         job.recipe,
         list(pairs("train")),
@@ -78,5 +73,6 @@ KIND = Kind(
     libraries=("torch",),
     train=_train,
     load=_load,
-    named_files=_weights,
+    pretraining="petgate.models.physics.pretraining",
+    named_files=lambda recipe, folder: list(filter(None, [_weights(recipe, folder)])),
 )

@@ -86,7 +86,16 @@ class Case:
         )
         scatter = self.scatter and replace(self.scatter, odds=self.scatter.odds[z].to(device))
         return Case(
-            self.grid, self.protocol, self.suv, nac, ac, lesions, mu_per_m, airy, self.with_ct[z].to(device), scatter
+            self.grid,
+            self.protocol,
+            self.suv,
+            nac,
+            ac,
+            lesions,
+            mu_per_m,
+            airy,
+            self.with_ct[z].to(device),
+            scatter,
         )
 
 

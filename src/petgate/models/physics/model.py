@@ -1,128 +1,125 @@
-"""A trained `physics` model: how it corrects a scan, and its calibration to a site."""
+"""A `physics` model: how it corrects a scan, and its files."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
-from scipy import optimize
+import torch
 
-from petgate.models.model import Image, read_model_settings
+from petgate.models.model import Image, Prediction, read_model_settings
+from petgate.models.physics.calibration import Calibration, Layers
 from petgate.models.physics.grid import Grid
+from petgate.models.physics.inversion import ScanProtocol, Solver, attenuation_factor, invert
 from petgate.models.physics.kind import PhysicsRecipe
-from petgate.models.physics.network import Network
-from petgate.models.training import NETWORK_FORMAT, NetworkModel, Pair
-from petgate.quantify.lesion import Lesion, find_lesions
+from petgate.models.physics.network import READINGS, Network, Reading, evidence_of
+from petgate.models.physics.site import Site
+from petgate.models.training import NETWORK_FORMAT, NetworkModel, default_device
+from petgate.models.weights import load_pretrained, save_pretrained
 from petgate.quantify.outline import Spacing
 from petgate.tomography.filters import blur
+from petgate.tomography.reconstruction import SILENT, Reconstruction, ScannerHeader
 
 _EDGE_MM = (9.0, 8.0, 8.0)
-
-#: With fewer, the fit would follow chance.
-_FEWEST_SCANS_WITH_LESIONS = 10
-#: A lesion of fewer voxels has too wild an SD.
-_FEWEST_VOXELS = 8
-_SHARPNESS = (-0.3, 0.3)
-#: Below this share of the image's energy, the scans hold nothing finer than the working grid.
-_NO_DETAIL = 1e-6
-
-
-@dataclass(frozen=True)
-class Calibration:
-    """Three numbers for a site, fitted on its training and validation scans."""
-
-    gain: float = 1.0  # of the AC's calibration over the NAC's
-    detail: float = 1.0  # how much the AC keeps of what is finer than the working grid
-    sharpness: float = 0.0  # the weight of an unsharp mask
+#: A gain within this factor of 1 is a scanner's calibration. Beyond it, it is the unit of the site's NACs.
+_CALIBRATIONS_DIFFER_BY = 2.0
+_START = "pretrained.safetensors"
+#: What a model of format 3 was trained with, and does not state.
+_FORMAT_3 = {
+    "site": asdict(Site(reads_headers=False)),
+    "solver": {"rounds": 4, "memory": 1.0, "mirrored": False, "own_voxels": False},
+}
 
 
-@dataclass(frozen=True, eq=False)
-class Layers:
-    """On a scan's grid. Their weighted sum is the corrected image."""
-
-    base: Image
-    detail: Image
-    edges: Image
-
-    def mixed(self, calibration: Calibration) -> Image:
-        total = self.base + calibration.detail * self.detail + calibration.sharpness * self.edges
-        return (calibration.gain * total).clip(min=0)
+def new_network(seed: int, weights: Path | None = None) -> Network:
+    with torch.random.fork_rng([]):
+        torch.manual_seed(seed)
+        network = Network()
+    if weights:
+        load_pretrained(network, weights)
+    return network.to(default_device())
 
 
 @dataclass(frozen=True, eq=False)
 class PhysicsModel(NetworkModel):
     network: Network
     recipe: PhysicsRecipe
-    calibration: Calibration
+    calibration: Calibration = field(default_factory=Calibration)
+    site: Site = field(default_factory=Site)
+    solver: Solver = field(default_factory=Solver)
+    #: The network before it was fine-tuned. That learns a site's bed, so any other scanner gets this one.
+    start: Network | None = None
+
+    @classmethod
+    def pretrained(cls, weights: Path) -> "PhysicsModel":
+        """With a file of `petgate pretrain` as it is, fitted to no site."""
+        return cls(new_network(0, weights), PhysicsRecipe("physics", True, iterations=0))
 
     @classmethod
     def load(cls, folder: Path) -> "PhysicsModel":
         """From the files that `save` wrote."""
-        settings = read_model_settings(folder, NETWORK_FORMAT)
-        recipe, calibration = PhysicsRecipe(**settings["recipe"]), Calibration(**settings["calibration"])
-        return cls(Network(), recipe, calibration).with_weights(folder)
+        settings = _FORMAT_3 | read_model_settings(folder, NETWORK_FORMAT)
+        site = settings["site"] | {name: Reconstruction(**settings["site"][name]) for name in ("nac", "ac")}
+        return cls(
+            Network(),
+            PhysicsRecipe(**settings["recipe"]),
+            Calibration(**settings["calibration"]),
+            Site(**site),
+            Solver(**settings["solver"]),
+            new_network(0, folder / _START) if (folder / _START).exists() else None,
+        ).with_weights(folder)
 
-    def _correct(self, nac: Image, spacing_mm: Spacing) -> Image:
-        return self.layers(nac, spacing_mm).mixed(self.calibration)
+    def save(self, folder: Path) -> None:
+        super().save(folder)
+        if self.start:
+            save_pretrained(self.start, {"patients": []}, folder / _START)
 
-    def layers(self, nac: Image, spacing_mm: Spacing) -> Layers:
-        """The parts of the correction, from the same arguments as `correct`."""
-        grid = Grid.about(nac, spacing_mm)
+    def _predict(self, nac: Image, spacing_mm: Spacing, header: ScannerHeader) -> Prediction:
+        if self.start and not self.site.has_scanner(header):
+            gain = self.calibration.gain
+            unit = gain if max(gain, 1 / gain) > _CALIBRATIONS_DIFFER_BY else 1.0
+            general = PhysicsModel(self.start, self.recipe, Calibration(unit), solver=self.solver)
+            prediction = general._predict(nac, spacing_mm, header)
+            note = "It is from another scanner, so the weights from before fine-tuning were used."
+            return replace(prediction, notes=[*prediction.notes, note])
+        layers, mu_per_mm, protocol = self.layers(nac, spacing_mm, header)
+        untimed = "" if protocol.nac.tof_ps else ", without time of flight"
+        notes = [f"Its reconstruction was taken to be {protocol.nac}{untimed}."] * (self.site == Site())
+        return Prediction(layers.mixed(self.calibration), notes=notes, mu_per_mm=mu_per_mm)
+
+    @torch.no_grad()
+    def layers(
+        self, nac: Image, spacing_mm: Spacing, header: ScannerHeader = SILENT
+    ) -> tuple[Layers, Image, ScanProtocol]:
+        """As `correct`: the image's parts, the attenuation per mm, and the settings that it took."""
+        grid, device = Grid.about(nac, spacing_mm), self.network.head.weight.device
         working = grid.down(nac).clamp(min=0)
-        activity, factor = self.network.correct(working / grid.tissue_suv, grid)
-        activity = activity * grid.tissue_suv
+        scaled = (working / grid.tissue_suv).to(device)
+        reading = self.network.read(scaled, None, grid, ScanProtocol(self.site.nac, self.site.ac))
+        protocol = self.site.protocol(header, reading.timed.mean().item(), self.solver)
+        for _ in range(READINGS - 1):
+            inverted, evidence = reading, evidence_of(scaled, reading, grid, protocol)
+            reading = self.network.read(scaled, evidence, grid, protocol)
+
+        factor = grid.up(attenuation_factor(reading.mu_per_mm, grid, protocol).clamp(min=1).cpu()).numpy()
+        finer = grid.finer(nac.shape, spacing_mm) if self.solver.own_voxels else None
+        if finer:
+            on_own_voxels = invert_on(finer, nac, grid, inverted, protocol)
+            detail = on_own_voxels - grid.tissue_suv * grid.up(evidence[0].cpu()).numpy()
+            detail += (nac - finer.up(finer.down(nac).clamp(min=0)).numpy()) * factor
+        else:
+            detail = (nac - grid.up(working).numpy()) * factor
+        activity = reading.activity.cpu() * grid.tissue_suv
         edges = activity - blur(activity, _EDGE_MM, grid.steps_mm)
-        finer = (nac - grid.up(working).numpy()) * grid.up(factor).numpy()
-        return Layers(grid.up(activity).numpy(), finer.astype("float32", copy=False), grid.up(edges).numpy())
+        layers = Layers(
+            grid.up(activity).numpy(), detail.astype(np.float32, copy=False), grid.up(edges).numpy()
+        )
+        return layers, grid.up(reading.mu_per_mm.cpu()).clamp(min=0).numpy(), protocol
 
 
-#: A lesion, with the reference and the layers about it.
-LesionPatch = tuple[Lesion, np.ndarray, Layers]
-
-
-def fit_calibration(scans: Iterable[tuple[Pair, Layers]]) -> Calibration:
-    """`gain` by the sums; `detail` by least squares; `sharpness` by the lesions' SNR and CNR."""
-    overlap = energy = whole = 0.0
-    gains = []
-    patches: list[list[LesionPatch]] = []
-    for pair, layers in scans:
-        gains.append(float(pair.ac.sum(dtype=np.float64) / layers.base.sum(dtype=np.float64)))
-        overlap += _dot(layers.detail, pair.ac / gains[-1] - layers.base)
-        energy += _dot(layers.detail, layers.detail)
-        whole += _dot(layers.base, layers.base)
-        if found := _patches(pair, layers):
-            patches.append(found)
-    fitted = Calibration(float(np.median(gains)), overlap / energy if energy > _NO_DETAIL * whole else 1.0)
-    if len(patches) < _FEWEST_SCANS_WITH_LESIONS:
-        return fitted
-
-    def misfit(sharpness: float) -> float:
-        trial = replace(fitted, sharpness=sharpness)
-        by_scan = [np.mean([_differences(patch, trial) for patch in scan], axis=0) for scan in patches]
-        return float(np.square(np.mean(by_scan, axis=0)).sum())
-
-    return replace(fitted, sharpness=float(optimize.minimize_scalar(misfit, bounds=_SHARPNESS).x))
-
-
-def _patches(pair: Pair, layers: Layers) -> list[LesionPatch]:
-    if pair.lesions is None:
-        return []
-    patches = []
-    for lesion in find_lesions(pair.lesions, np.ones(pair.ac.shape, bool), pair.spacing_mm).values():
-        uptake = lesion.measure(pair.ac)
-        if lesion.mask.sum() >= _FEWEST_VOXELS and np.isfinite([uptake.snr, uptake.cnr]).all():
-            about = Layers(
-                *(image[lesion.box].copy() for image in (layers.base, layers.detail, layers.edges))
-            )
-            patches.append((replace(lesion, box=(slice(None),) * 3), pair.ac[lesion.box], about))
-    return patches
-
-
-def _differences(patch: LesionPatch, calibration: Calibration) -> tuple[float, float]:
-    lesion, ac, layers = patch
-    reference, prediction = lesion.measure(ac), lesion.measure(layers.mixed(calibration))
-    return prediction.snr - reference.snr, prediction.cnr - reference.cnr
-
-
-def _dot(first: np.ndarray, second: np.ndarray) -> float:
-    return float(np.sum(first * second, dtype=np.float64))
+def invert_on(finer: Grid, nac: Image, grid: Grid, reading: Reading, protocol: ScanProtocol) -> Image:
+    """The (x, y, z) inversion of a scan on a `finer` grid, with a reading that was made on `grid`."""
+    device = reading.mu_per_mm.device
+    images = (nac / finer.tissue_suv, grid.up(reading.mu_per_mm.cpu()).numpy())
+    scaled, mu_per_mm = (finer.down(image).clamp(min=0).to(device) for image in images)
+    inversion = invert(scaled, mu_per_mm, reading.scatter(grid).in_slices(len(scaled)), finer, protocol)
+    return finer.tissue_suv * finer.up(inversion.activity.cpu()).numpy()

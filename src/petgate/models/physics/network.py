@@ -133,7 +133,9 @@ class Reading:
     timed: Tensor  # for each slice, the log of the odds that the NAC was made with time of flight
 
     def scatter(self, grid: Grid) -> Scatter:
-        smoothing = gaussian(len(self.log_odds), _SCATTER_SMOOTHING_MM / grid.slice_mm).to(self.log_odds.device)
+        smoothing = gaussian(len(self.log_odds), _SCATTER_SMOOTHING_MM / grid.slice_mm).to(
+            self.log_odds.device
+        )
         return Scatter((smoothing @ self.log_odds).exp(), self.log_radial_mm.median().exp().item())
 
 
@@ -180,7 +182,9 @@ class Network(nn.Module):
         if evidence is None:
             maps, summaries = self.unet(pad(torch.stack(seen, 3), (0, _INPUTS - len(seen))))
             scatter = self._scatter(summaries, None)
-            return Reading(WATER_MU_PER_MM * _density(maps[0]), *scatter, nac.new_zeros(0), self._timed(summaries))
+            return Reading(
+                WATER_MU_PER_MM * _density(maps[0]), *scatter, nac.new_zeros(0), self._timed(summaries)
+            )
 
         activity, unexplained, gas, factor, density, log_odds = evidence
         smooth, tissue = blur(activity, (20, 20, 20), grid.steps_mm), TISSUE_FACTOR * unit
@@ -197,7 +201,9 @@ class Network(nn.Module):
         mu_per_mm = WATER_MU_PER_MM * revised
         # To first order, more attenuation brightens all that lies on its lines, and most of all itself.
         local = gas * blur(revised - density, _FILTER_MM, grid.steps_mm)
-        moved = activity * attenuation_factor(mu_per_mm.detach(), grid, protocol).clamp(min=1) / factor + local
+        moved = (
+            activity * attenuation_factor(mu_per_mm.detach(), grid, protocol).clamp(min=1) / factor + local
+        )
         terms = (
             local,
             unexplained,

@@ -6,28 +6,27 @@ learns to mend its present errors.
 """
 
 import copy
-import json
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
-from safetensors import SafetensorError, safe_open
-from safetensors.torch import load_file, save
 from torch import Tensor, nn
 
 from petgate.errors import BadInput
 from petgate.models.model import THE_RECIPE, Curves
+from petgate.models.muon import muon_and_adam
+from petgate.models.physics.calibration import Calibration, fit_calibration
+from petgate.models.physics.inversion import ScanProtocol, Solver
 from petgate.models.physics.kind import PhysicsRecipe
 from petgate.models.physics.losses import Case, anatomy_losses, image_losses, importance_of
-from petgate.models.physics.model import Calibration, PhysicsModel, fit_calibration
+from petgate.models.physics.model import PhysicsModel, new_network
 from petgate.models.physics.network import READINGS, SLAB, TISSUE_FACTOR, Network, Reading, evidence_of
-from petgate.models.training import Pair, default_device, portable, run_loop, typical_tissue_suv
-from petgate.outputs import OutputKind, writing
+from petgate.models.physics.site import Site, fit_site
+from petgate.models.training import Pair, run_loop, typical_tissue_suv
+from petgate.tomography.filters import blur
 from petgate.workers import OnProgress, quietly
 
 #: A case, and the first slice of a slab of it.
@@ -41,16 +40,10 @@ _LARGEST_SHIFT = 2
 #: Shares of the run, and the share of the learning rate at each.
 _SCHEDULE = (0, 0.025, 0.187, 0.41, 1), (0, 1, 1, 0.79, 0)
 
-_MOMENTUM = 0.9
-_NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
-_STEPS = 5
-#: A step's length over its kernel's, in learning rates. One rate then serves Adam too.
-_STRIDE = 10.0
-
-FORMAT = 2
-
 _BATCHES_A_ROUND = 8
-_SLABS_FOR_GAIN, _SLABS_FOR_VALIDATION = 8, 6
+_SLABS_FOR_GAIN, _SLABS_FOR_VALIDATION, _SLABS_FOR_SITE = 8, 6, 3
+#: A scanner's settings show in the fine structure of an image. What is coarser shows the map and the scatter.
+_SMOOTH_MM = (30.0, 30.0, 30.0)
 #: Each costs a whole correction.
 _SCANS_FOR_CALIBRATION = 12
 
@@ -77,9 +70,7 @@ class PhysicsTrainer:
         self._threads = torch.get_num_threads()
         each = max(self._threads // BATCH, 1)
         self._pool = ThreadPoolExecutor(min(BATCH, self._threads), "", torch.set_num_threads, (each,))
-        named = dict(network.named_parameters())
-        kernels = [named.pop(name) for name in list(named) if named[name].ndim > 1 and "head" not in name]
-        self.optimisers = [Muon(kernels), torch.optim.Adam(named.values(), betas=(0.9, 0.99))]
+        self.optimisers = muon_and_adam(network)
 
     def run(self, seed: int, checkpoint: Path, report: OnProgress) -> Curves:
         # A checkpoint holds no evidence, so it must fall between two rounds.
@@ -140,7 +131,9 @@ class PhysicsTrainer:
     def _image_loss(self, place: Place) -> float:
         """Of the second reading."""
         case = place[0].slab(place[1], (0, 0), self._device)
-        evidence = evidence_of(case.nac, self.networks(case.nac, None, case.grid, case.protocol), case.grid, case.protocol)
+        evidence = evidence_of(
+            case.nac, self.networks(case.nac, None, case.grid, case.protocol), case.grid, case.protocol
+        )
         activity = self.networks(case.nac, evidence, case.grid, case.protocol).activity
         return sum(term.item() for term in image_losses(activity, evidence[0], case).values())
 
@@ -152,94 +145,9 @@ class PhysicsTrainer:
             return Reading(case.mu_per_m / 1000, log_odds, log_radial_mm, case.ac, reading.timed)
         held = self._at_start(case.nac, evidence, case.grid, case.protocol) if self._at_start else reading
         mu_per_mm = case.attenuation(otherwise=held.mu_per_mm)
-        return Reading(mu_per_mm.detach(), held.log_odds.detach(), held.log_radial_mm.detach(), case.ac, reading.timed)
-
-
-class Muon(torch.optim.Optimizer):
-    """Keeps each kernel's length, or noisy steps would lengthen it until the features blow up.
-
-    Torch's own takes no convolution kernels, and works in bfloat16, which most CPUs only emulate.
-    """
-
-    def __init__(self, kernels: Iterable[Tensor]) -> None:
-        super().__init__(kernels, {"lr": 0.0})
-
-    @torch.no_grad()
-    def step(self, closure: Any = None) -> Any:
-        (group,) = self.param_groups
-        for kernel in group["params"]:
-            momentum = self.state[kernel].setdefault("momentum", torch.zeros_like(kernel))
-            momentum.lerp_(kernel.grad, 1 - _MOMENTUM)
-            update = orthogonal(kernel.grad.lerp(momentum, _MOMENTUM).flatten(1))
-            length = kernel.norm()
-            step = group["lr"] * _STRIDE * length / (update.norm() + 1e-12)
-            kernel.sub_(step * update.reshape(kernel.shape))
-            kernel.mul_(length / kernel.norm())
-
-
-def orthogonal(wide: Tensor) -> Tensor:
-    """The same singular vectors, with singular values near 1. The steps work on the small Gram matrix."""
-    a, b, c = _NEWTON_SCHULZ
-    if wide.shape[0] > wide.shape[1]:
-        return orthogonal(wide.T).T
-    wide = wide / (wide.norm() + 1e-12)
-    gram = wide @ wide.T
-    total = torch.eye(len(wide), device=wide.device)
-    for _ in range(_STEPS):
-        factor = torch.addmm(gram, gram, gram, beta=b, alpha=c)
-        factor.diagonal().add_(a)
-        total, gram = factor @ total, factor @ gram @ factor
-    return total @ wide
-
-
-def _is_pretrained(path: Path) -> bool:
-    with suppress(OSError, SafetensorError), safe_open(path, "pt") as file:
-        return "petgate" in (file.metadata() or {})
-    return False
-
-
-PRETRAINED_WEIGHTS = OutputKind("an earlier output of `petgate pretrain`", _is_pretrained)
-
-
-def save_pretrained(network: nn.Module, patients: Sequence[str], curves: Curves, path: Path) -> None:
-    """`patients` are the IDs of the simulated patients, which hold their seeds."""
-    record = {"format": FORMAT, "patients": patients, "curves": curves}
-    with writing(path, PRETRAINED_WEIGHTS) as staged:
-        halved = {name: weights.half() for name, weights in portable(network.state_dict()).items()}
-        staged.write_bytes(save(halved, {"petgate": json.dumps(record)}))
-
-
-def load_pretrained(network: nn.Module, path: Path) -> None:
-    with _reading(path):
-        network.load_state_dict(load_file(path))
-
-
-def read_patients(path: Path) -> list[str]:
-    with _reading(path), safe_open(path, "pt") as file:
-        record = json.loads(file.metadata()["petgate"])
-        if record["format"] > FORMAT:
-            raise BadInput(path, "a newer petgate wrote these weights", "Upgrade petgate")
-        if record["format"] < FORMAT:
-            remedy = "Run `petgate pretrain` again, or set pretrained: true"
-            raise BadInput(path, "these weights are for an earlier design of physics", remedy)
-        return list(record["patients"])
-
-
-@contextmanager
-def _reading(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except (OSError, SafetensorError, RuntimeError, LookupError, TypeError, ValueError) as error:
-        remedy = "Name a file that `petgate pretrain` wrote, or set pretrained: true"
-        raise BadInput(path, "it is missing, or holds no pretrained weights of physics", remedy) from error
-
-
-def new_network(seed: int, weights: Path | None = None) -> Network:
-    torch.manual_seed(seed)
-    network = Network()
-    if weights:
-        load_pretrained(network, weights)
-    return network.to(default_device())
+        return Reading(
+            mu_per_mm.detach(), held.log_odds.detach(), held.log_radial_mm.detach(), case.ac, reading.timed
+        )
 
 
 def train_physics(
@@ -252,7 +160,11 @@ def train_physics(
     report: OnProgress = quietly,
 ) -> tuple[PhysicsModel, Curves]:
     network, gain = new_network(seed, weights), _rough_gain(training)
-    cases = [Case.of(pair, gain) for pair in (*training, *validation[:_SLABS_FOR_VALIDATION])]
+    site = fit_site(training, _Misfit(network, gain))
+    cases = [
+        Case.of(pair, site.protocol(pair.nac_header, 0, Solver()), gain)
+        for pair in (*training, *validation[:_SLABS_FOR_VALIDATION])
+    ]
     with_ct = [case for case in cases[: len(training)] if case.with_ct.any()]
     if not (weights or with_ct):
         cause = "it starts from nothing, and no training scan has a CT that lies on its PET"
@@ -269,9 +181,14 @@ def train_physics(
         return [(cases[n], _drawn(by_slice[n], random)) for n in numbers]
 
     curves = PhysicsTrainer(network, recipe, draw, batches, held_back).run(seed, checkpoint, report)
-    model = PhysicsModel(network, recipe, Calibration(gain))
+    model = PhysicsModel(
+        network, recipe, Calibration(gain), site, start=new_network(seed, weights) if weights else None
+    )
     chosen = sorted((*validation, *training), key=lambda pair: pair.lesions is None or not pair.lesions.any())
-    scans = ((pair, model.layers(pair.nac, pair.spacing_mm)) for pair in chosen[:_SCANS_FOR_CALIBRATION])
+    scans = (
+        (pair, model.layers(pair.nac, pair.spacing_mm, pair.nac_header)[0])
+        for pair in chosen[:_SCANS_FOR_CALIBRATION]
+    )
     return replace(model, calibration=fit_calibration(scans)), curves
 
 
@@ -282,17 +199,40 @@ def _rough_gain(pairs: Sequence[Pair]) -> float:
 
 
 @torch.no_grad()
+def _best_known(network: Network, case: Case) -> tuple[Case, Reading]:
+    """The case's most telling slab, and a first reading of it that takes the CT wherever there is one."""
+    first = _weightiest(importance_of(case).sum((1, 2)) * (case.with_ct + 0.01))
+    slab = case.slab(first, (0, 0), network.head.weight.device)
+    reading = network(slab.nac, None, slab.grid, slab.protocol)
+    return slab, replace(reading, mu_per_mm=slab.attenuation(otherwise=reading.mu_per_mm))
+
+
 def _excess(network: Network, cases: Sequence[Case]) -> float:
     """The AC over what the physics gives: with the CT, so that learning the CT does not undo the gain."""
     ratios = []
-    for case in cases:
-        first = _weightiest(importance_of(case).sum((1, 2)) * (case.with_ct + 0.01))
-        slab = case.slab(first, (0, 0), network.head.weight.device)
-        reading = network(slab.nac, None, slab.grid, slab.protocol)
-        known = replace(reading, mu_per_mm=slab.attenuation(otherwise=reading.mu_per_mm))
-        body = importance_of(slab) > 0
-        ratios.append((slab.ac[body].sum() / evidence_of(slab.nac, known, slab.grid, slab.protocol)[0][body].sum()).item())
+    for slab, reading in (_best_known(network, case) for case in cases):
+        activity, body = evidence_of(slab.nac, reading, slab.grid, slab.protocol)[0], importance_of(slab) > 0
+        ratios.append((slab.ac[body].sum() / activity[body].sum()).item())
     return float(np.median(ratios))
+
+
+class _Misfit:
+    """How badly the physics explains some scans' AC with a site's settings."""
+
+    def __init__(self, network: Network, gain: float) -> None:
+        self._network, self._gain = network, gain
+        self._known: dict[Pair, tuple[Case, Reading]] = {}
+
+    def __call__(self, pairs: list[Pair], site: Site) -> float:
+        protocol, total = ScanProtocol(site.nac, site.ac), 0.0
+        for pair in pairs[:_SLABS_FOR_SITE]:
+            if pair not in self._known:
+                self._known[pair] = _best_known(self._network, Case.of(pair, protocol, self._gain))
+            slab, reading = self._known[pair]
+            images = slab.ac, evidence_of(slab.nac, reading, slab.grid, protocol)[0]
+            ac, found = (image / (blur(image, _SMOOTH_MM, slab.grid.steps_mm) + 1) for image in images)
+            total += ((found - ac).abs() * importance_of(slab)).mean().item()
+        return total
 
 
 def _weightiest(by_slice: Tensor) -> int:

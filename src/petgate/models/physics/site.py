@@ -1,0 +1,89 @@
+"""The scanner that a model was fitted to, and the settings with which a scan is inverted."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from petgate.errors import Refused
+from petgate.models.physics.inversion import ScanProtocol, Solver
+from petgate.models.training import Pair
+from petgate.tomography.reconstruction import USUAL, Reconstruction, ScannerHeader, plain
+
+#: From these log odds on, an image shows clearly whether it was made with time of flight.
+_CLEAR = 3.0
+#: What is tried for each setting that the training scans' headers do not state, most telling first.
+_CANDIDATES: dict[str, tuple[Any, ...]] = {
+    "tof_ps": (None, 550.0, 380.0, 240.0),
+    "subsets": (10, 16, 21, 28),
+    "iterations": (2, 3, 4),
+    "filter_mm": (2.0, 4.0, 6.0, 8.0),
+}
+
+
+@dataclass(frozen=True)
+class Site:
+    """By its training scans. With none, as for the shipped weights, it takes every scan as it comes."""
+
+    nac: Reconstruction = USUAL
+    ac: Reconstruction = USUAL
+    scanners: tuple[str, ...] = ()  # as their headers name them
+    tof: tuple[bool, ...] = ()  # whether their NACs used time of flight
+    reads_headers: bool = True  # if not, every scan is inverted with these settings
+
+    def protocol(self, header: ScannerHeader, timed: float, solver: Solver) -> ScanProtocol:
+        """What the header states; for the rest, the site's settings.
+
+        Args:
+            header: Of the NAC.
+            timed: The log odds, by the image itself, that it was made with time of flight.
+            solver: The model's.
+        """
+        if not self.reads_headers:
+            return ScanProtocol(self.nac, self.ac, solver)
+        tof = header.timed
+        if tof is None:
+            tof = self.tof[0] if len(self.tof) == 1 else timed > 0
+            if tof != (timed > 0) and abs(timed) > _CLEAR:
+                ours, its = ("with", "without") if tof else ("without", "with")
+                raise Refused(
+                    f"seems to have been made {its} time of flight, and the training scans {ours} it. State "
+                    'which in the cohort\'s column `tof`, or as "TimeOfFlight" in a .json beside the file.'
+                )
+        own = self.has_scanner(header)
+        nac = (self.nac if own else USUAL).as_stated(replace(header, tof=tof))
+        return ScanProtocol(nac, self.ac if own and nac == self.nac else nac, solver)
+
+    def has_scanner(self, header: ScannerHeader) -> bool:
+        """Unless the header names another, or the other use of time of flight."""
+        other_name = (
+            header.scanner and self.scanners and plain(header.scanner) not in map(plain, self.scanners)
+        )
+        return not (other_name or (self.tof and header.timed not in (None, *self.tof)))
+
+
+def fit_site(pairs: Sequence[Pair], misfit: Callable[[list[Pair], Site], float]) -> Site:
+    """The commonest settings in the headers. Those that they leave open are searched, one after another.
+
+    Args:
+        pairs: The training scans.
+        misfit: How badly the physics explains the AC of some of these scans, at a site.
+    """
+    (((header, ac_header), _),) = Counter((pair.nac_header, pair.ac_header) for pair in pairs).most_common(1)
+    alike = [pair for pair in pairs if (pair.nac_header, pair.ac_header) == (header, ac_header)]
+    scanners = _sorted(pair.nac_header.scanner for pair in pairs)
+
+    def site_with(nac: Reconstruction) -> Site:
+        tof = _sorted([bool(nac.tof_ps), *(pair.nac_header.timed for pair in pairs)])
+        return Site(nac, nac.as_stated(ac_header), scanners, tof)
+
+    nac = USUAL.as_stated(header)
+    for name, values in _CANDIDATES.items():
+        if name not in header.settings:
+            trials = [replace(nac, **{name: value}) for value in values if value or not header.timed]
+            nac = min(trials, key=lambda trial: misfit(alike, site_with(trial)))
+    return site_with(nac)
+
+
+def _sorted(values: Iterable[Any]) -> tuple[Any, ...]:
+    return tuple(sorted(set(values) - {None}))
