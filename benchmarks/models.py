@@ -20,10 +20,10 @@ import torch
 from petgate.models.paper.model import PaperModel
 from petgate.models.paper.networks import build_generator
 from petgate.models.paper.training import fit_preprocessing, train_paper
-from petgate.models.physics.kind import SHIPPED_WEIGHTS
-from petgate.models.physics.model import Calibration, PhysicsModel
-from petgate.models.physics.training import new_network, train_physics
+from petgate.models.physics.model import PhysicsModel
+from petgate.models.physics.training import train_physics
 from petgate.models.training import Pair, default_device, to_device
+from petgate.models.weights import SHIPPED_PHYSICS
 from petgate.simulation.exam import simulate_exam
 from petgate.tomography.scanner import Scanner
 
@@ -57,7 +57,7 @@ def timed(job, repeats: int) -> float:
 def measure(way: str, recipe, pair: Pair, paper_slices: int) -> tuple[float, float]:
     """Seconds, and this process's peak memory in GB."""
     if way == "physics":
-        model = PhysicsModel(new_network(0, SHIPPED_WEIGHTS), recipe, Calibration())
+        model = PhysicsModel.pretrained(SHIPPED_PHYSICS)
     else:
         network = to_device(build_generator(recipe), default_device()).eval()
         model = PaperModel(network, replace(recipe, patch=PATCH), fit_preprocessing([pair]))
@@ -127,7 +127,7 @@ def training(profile: str, iterations: int) -> None:
             checkpoint = Path(folder, "checkpoint.safetensors")
             if name == "physics":
                 recipe = replace(recipe, iterations=iterations)
-                train_physics(recipe, pairs, [], 0, checkpoint, SHIPPED_WEIGHTS, **options)
+                train_physics(recipe, pairs, [], 0, checkpoint, SHIPPED_PHYSICS, **options)
             else:
                 recipe = replace(recipe, iterations=iterations, paired_only_share=0)
                 train_paper(recipe, pairs, [], 0, checkpoint, **options)

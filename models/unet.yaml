@@ -2,3 +2,5 @@
 network: unet
 objective: supervised
 dropout: 0.5
+profiles:
+  demo: {pretrained: true}

@@ -5,10 +5,12 @@ simulation:
   scanner: {matrix: 96, pixel_mm: 5.5, slice_mm: 6.5, tof_ps: 380}
 training:
   attenuation:
-    patch: [72, 56, 8]
+    patch: [88, 64, 8]  # nearly a whole cross-section
     batch: 2
-    iterations: 600
-    learning_rate: 2e-3
+    iterations: 200
+    optimiser: muon
+    learning_rate: 2e-4
     schedule: cosine
+    gradient_weight: 1
     width: 8
     checkpoint_every: 50

@@ -23,7 +23,6 @@ from petgate.imaging.nifti import read_nifti, write_nifti
 from petgate.imaging.volume import Volume
 from petgate.models.lineage import Lineage
 from petgate.models.model import Inputs, kind_named
-from petgate.models.physics.kind import SHIPPED_WEIGHTS
 from petgate.registry.history import HistoryEntry
 from petgate.registry.store import Store
 from petgate.simulation.exam import simulate_exam
@@ -51,8 +50,13 @@ def test_an_attenuation_model_gives_the_image_that_it_gave_when_released(name, t
     ("kind", "sample", "weights", "total", "voxel"),
     [
         ("paper", "format-2/slabs", FIRST / "cyclegan" / "weights.safetensors", 9886.94, 3.37206),
-        # Should other weights ever be shipped, keep these beside the sample.
-        ("physics", "format-3/physics", SHIPPED_WEIGHTS, 5026.80, 3.82891),
+        (
+            "physics",
+            "format-3/physics",
+            FIRST.parent / "format-3/physics/weights.safetensors",
+            5026.80,
+            3.82891,
+        ),
     ],
 )
 def test_a_later_model_gives_the_image_that_it_gave_when_released(

@@ -1,3 +1,7 @@
+from collections import Counter
+from copy import deepcopy
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -5,7 +9,9 @@ from hypothesis import strategies as st
 from scipy import ndimage
 
 from petgate.imaging.labels import Organ
-from petgate.simulation.exam import simulate_exam
+from petgate.simulation.chest import paint_lung_disease
+from petgate.simulation.exam import Pose, build_phantom, paint_body, position, simulate_exam
+from petgate.simulation.patient import draw_patient
 from petgate.tomography.scanner import Scanner
 
 SMOKE, DEMO = Scanner(48, 11.0, 12.0), Scanner(96, 5.5, 6.5)
@@ -44,14 +50,47 @@ def test_organs_lie_where_they_do_in_a_person(exam):
     ("organ", "least_ml", "most_ml"),
     [
         (Organ.BRAIN, 1000, 1800),
-        (Organ.LUNG, 2500, 6500),
+        (Organ.LUNG, 1963, 5598),
         (Organ.HEART, 350, 1000),
         (Organ.KIDNEY_LEFT, 90, 250),
-        (Organ.LIVER, 1100, 2500),
+        (Organ.LIVER, 1047, 2409),
     ],
 )
 def test_organs_have_an_adults_volume(exam, organ, least_ml, most_ml):
     assert least_ml < (exam.organs == organ).sum() * np.prod(exam.spacing_mm) / 1000 < most_ml
+
+
+def test_the_median_patient_has_the_measured_lungs_liver_and_bladder():
+    """The medians of 150 patients of autoPET."""
+    rows = []
+    for number in range(40):
+        patient = replace(draw_patient((number,)), scan_range=(-900, 20))
+        organs = build_phantom((number,), patient, 1, 2.2, SMOKE).organs
+        brain, lung, bladder = (
+            np.nonzero(organs == o)[2].mean() for o in (Organ.BRAIN, Organ.LUNG, Organ.BLADDER)
+        )
+        volumes_ml = np.bincount(organs.ravel())[[Organ.LUNG, Organ.LIVER, Organ.BLADDER]] * 1.452
+        rows.append([*volumes_ml, 12 * (brain - lung), 12 * (lung - bladder)])
+    medians = np.median(rows, axis=0)
+    assert medians[:3] == pytest.approx([3258, 1601, 123], rel=0.15)
+    assert medians[3:] == pytest.approx([297, 415], rel=0.04)
+
+
+def test_collapse_and_effusion_fill_some_lungs_and_only_lungs():
+    patient, random = replace(draw_patient(SEED), scan_range=(-560, -300)), np.random.default_rng(0)
+    healthy = position(patient, Pose(), SMOKE, random, random)
+    paint_body(healthy, patient, 2.2, random, random)
+    kinds = Counter()
+    for _ in range(100):
+        canvas = deepcopy(healthy)
+        paint_lung_disease(canvas, patient, random, random)
+        filled = canvas.hu > healthy.hu + 500
+        assert ndimage.binary_dilation(healthy.organs == Organ.LUNG)[filled].all()
+        kinds[
+            "effusion" if (canvas.organs != healthy.organs).any() else "collapse" if filled.any() else "none"
+        ] += 1
+    assert 4 < min(kinds["effusion"], kinds["collapse"]) < 20
+    assert kinds["none"] > 65
 
 
 def test_the_liver_has_clinical_uptake_and_noise(exam):

@@ -60,7 +60,14 @@ def test_the_first_lesion_lasts_and_all_are_of_clinical_size(seed, visit):
     lesions = draw_lesions(draw_patient(seed), np.random.default_rng(seed))
     assert 3 <= len(lesions) <= 8
     assert lesions[0].at(visit)[0] >= 20
-    assert all(10 <= state[0] <= 72 for lesion in lesions if (state := lesion.at(visit)))
+    assert all(10 <= state[0] <= 100 for lesion in lesions if (state := lesion.at(visit)))
+
+
+def test_some_patients_have_a_mass_in_the_lung_or_a_raised_dome(patients):
+    rng = np.random.default_rng(0)
+    firsts = [draw_lesions(patient, rng)[0] for patient in patients]
+    assert 3 <= sum(first.site == "lung" and first.diameter_mm > 50 for first in firsts) <= 18
+    assert 2 <= sum(abs(patient.layout.raised_dome_mm) > 20 for patient in patients) <= 12
 
 
 def test_lesions_grow_shrink_vanish_and_appear_at_every_site(patients):

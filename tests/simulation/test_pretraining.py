@@ -7,7 +7,13 @@ from petgate.cohort.manifest import SPLITS
 from petgate.imaging.labels import Organ
 from petgate.simulation.exam import Pose, paint_body, position
 from petgate.simulation.patient import draw_patient
-from petgate.simulation.pretraining import dim_skin_and_fat, draw_scanner, pretraining_exam, pretraining_seed
+from petgate.simulation.pretraining import (
+    dim_skin_and_fat,
+    draw_scanner,
+    pretraining_exam,
+    pretraining_scanner,
+    pretraining_seed,
+)
 from petgate.simulation.scanner import paint_flat_top, paint_rails
 from petgate.tomography.scanner import Scanner
 
@@ -23,16 +29,22 @@ def test_the_scanners_cover_low_scatter_and_fine_and_coarse_voxels():
     assert len(set(map(astuple, scanners))) == 200
     assert min(scanner.scatter_fraction[0] for scanner in scanners) < 0.11
     assert min(s.pixel_mm for s in scanners) < 4 < 6.5 < max(s.pixel_mm for s in scanners)
+    assert {(s.nac.tof_ps, s.ac.tof_ps) for s in scanners} >= {
+        (None, None),
+        (None, 380),
+        (240, 240),
+        (550, 550),
+    }
 
 
 @pytest.mark.parametrize("number", [1, 6, 1102, 1114])
 def test_a_short_scan_is_just_long_enough_holds_the_patient_and_repeats(number):
-    exam, scanner = pretraining_exam(number, 8, 6.5)
+    exam, scanner = pretraining_exam(number, 8, 6.5), pretraining_scanner(number)
     assert exam.nac.shape[2] >= 8
-    assert 8 * 6.5 <= exam.nac.shape[2] * scanner.slice_mm < 8 * 7.5
+    assert 8 * 6.5 <= exam.nac.shape[2] * scanner.slice_mm <= 8 * max(7.5, scanner.slice_mm)
     assert exam.ac[exam.organs > 0].mean() > 2 * exam.nac[exam.organs > 0].mean() > 0
     assert not exam.lesions[exam.organs == 0].any()
-    np.testing.assert_array_equal(pretraining_exam(number, 8, 6.5)[0].nac, exam.nac)
+    np.testing.assert_array_equal(pretraining_exam(number, 8, 6.5).nac, exam.nac)
 
 
 def lying(pose=None, **build):

@@ -32,7 +32,7 @@ class Muon(torch.optim.Optimizer):
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
         (group,) = self.param_groups
-        for kernel in group["params"]:
+        for kernel in (kernel for kernel in group["params"] if kernel.grad is not None):
             momentum = self.state[kernel].setdefault("momentum", torch.zeros_like(kernel))
             momentum.lerp_(kernel.grad, 1 - _MOMENTUM)
             update = orthogonal(kernel.grad.lerp(momentum, _MOMENTUM).flatten(1))

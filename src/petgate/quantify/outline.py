@@ -18,6 +18,7 @@ Spacing = tuple[float, float, float]
 
 _RIM_MM = (5.0, 25.0)
 _DEEP_MM = 50.0
+_HALO_MM = (15.0, 60.0)
 _SLICES = 40
 
 _MIDLINE_MM, _HEAD_LENGTH_MM, _BACK_TO_EARS_MM = 40.0, 260.0, 60.0
@@ -76,6 +77,7 @@ class Appearance:
     tissue_suv: float  # the body's median; it follows the calibration
     depth_ratio: float  # deep tissue over tissue under the skin; attenuation lowers it, whatever the scale
     variation: float  # the body's interquartile range over its median; 0 in a uniform phantom
+    halo: float  # the air just outside the body, over the body's median
 
 
 def appearance(pet: NDArray[Any], spacing_mm: Spacing) -> Appearance:
@@ -103,7 +105,15 @@ def appearance(pet: NDArray[Any], spacing_mm: Spacing) -> Appearance:
     body_suv = median(depth_mm > 0)
     quartiles = np.percentile(slices[depth_mm > 0], (25, 75)) if body_suv > 0 else (math.nan, math.nan)
     depth_ratio = median(depth_mm > _DEEP_MM) / rim if rim > 0 else math.nan
-    return Appearance(body_suv, depth_ratio, float(np.ptp(quartiles) / (body_suv or 1)))
+    clear, reached = (
+        ndimage.maximum_filter(
+            depth_mm > 0, [2 * round(mm / step_mm) + 1 for step_mm in spacing_mm[:2]], axes=(0, 1)
+        )
+        for mm in _HALO_MM
+    )
+    air = slices[reached & ~clear]
+    halo = float(air.mean()) / body_suv if air.size and body_suv > 0 else math.nan
+    return Appearance(body_suv, depth_ratio, float(np.ptp(quartiles) / (body_suv or 1)), halo)
 
 
 def face_mask(pet: NDArray[Any], spacing_mm: Spacing, lungs: NDArray[np.bool_] | None) -> NDArray[np.bool_]:

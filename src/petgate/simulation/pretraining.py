@@ -24,12 +24,12 @@ _SKIN_BLUR_MM = 4.0
 #: Setting up a scanner costs as much as a fifth of a scan.
 _PATIENTS_A_SCANNER = 4
 #: Where the middle of a scan may lie, as z in the reference body, and how often it does.
-_MIDDLES = ((-1130, -100), (-570, -400), (-800, -520), (-190, -60))
-_MIDDLE_SHARES = (0.22, 0.38, 0.30, 0.10)
+_MIDDLES = ((-1130, -100), (-570, -400), (-800, -520), (-880, -770), (-190, -60))
+_MIDDLE_SHARES = (0.16, 0.33, 0.22, 0.17, 0.12)
 #: Between these the trunk rests on the table. The head and the legs lie above it.
 _RESTING = (-980, -250)
 _FLAT_TOP_SHARE = 0.25
-_UNUSUAL_SHARE, _COARSE_SHARE = 0.3, 0.04
+_UNUSUAL_SHARE, _GASSY_SHARE, _COARSE_SHARE = 0.3, 0.7, 0.04
 #: Timing resolutions in ps, and how often a scanner has each. A share keep it for the AC alone.
 _TIMINGS, _TIMING_SHARES, _UNTIMED_NAC_SHARE = (None, 550, 380, 240), (0.27, 0.18, 0.40, 0.15), 0.08
 #: Iterations and subsets.
@@ -83,6 +83,19 @@ def paint_lung_patch(canvas: Canvas, rng: np.random.Generator) -> None:
     canvas.paint(near, distance, hu, suv)
 
 
+def paint_gas_by_bladder(canvas: Canvas, patient: Patient, rng: np.random.Generator) -> None:
+    """More than is usual. Taken for water, it turns the bladder's counts into a focus."""
+    x, y, z = patient.layout.bladder
+    near = canvas.region((x, y - 15, z + 20), (70, 75, 75))
+    rectum = near.tube(
+        [(-55, 30, -775), (rng.uniform(-15, 5), -15, rng.uniform(-800, -770)), (0, -42, -860)], 15
+    )
+    loops = near.ellipsoid((x, y + 15, z + 55), (55, 40, 35)) + 12 * (1 + near.noise(18, rng))
+    gas = np.maximum(np.minimum(rectum, loops), 10 * (rng.uniform(-0.3, 0.7) - near.noise(22, rng)))
+    gas[(canvas.organs[near.box] != Organ.REST) | (canvas.hu[near.box] > 100)] = np.inf
+    canvas.paint(near, np.maximum(gas, patient.habitus.cavity(near) + 3), -980, 0.05)
+
+
 def pretraining_seed(number: int) -> tuple[int, int, int]:
     """A cohort's patient has the seed (seed, split, number), where the split is 0, 1 or 2."""
     return 0, 3, number
@@ -123,6 +136,8 @@ def pretraining_exam(number: int, slices: int, slice_mm: float) -> SimulatedExam
     paint_body(canvas, patient, draw_visit(seed, patient, 1).liver_suv, rng, rng)
     for _ in range(2):  # or too few would have any to learn from
         paint_lung_disease(canvas, patient, rng, rng)
+    if rng.random() < _GASSY_SHARE:
+        paint_gas_by_bladder(canvas, patient, rng)
     vary_uptake(canvas, patient, atypia, rng)
     if unusual:
         dim_skin_and_fat(canvas, scanner, rng)

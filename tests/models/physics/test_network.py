@@ -6,15 +6,17 @@ import numpy as np
 import pytest
 import torch
 
+from petgate.models.physics.inversion import ScanProtocol
 from petgate.models.physics.losses import Case, anatomy_losses, image_losses
 from petgate.models.physics.network import Network, Reading, slab_at
 from petgate.models.training import Pair
+from petgate.tomography.reconstruction import USUAL
 
 
 class Echo(Network):
     """Answers with what it was shown."""
 
-    def forward(self, nac, evidence, grid):
+    def forward(self, nac, evidence, grid, protocol):
         return Reading(nac, nac[:, 0, 0], -nac[:, 0, 0], evidence[0])
 
 
@@ -23,7 +25,7 @@ def slab():
     """A block of water with SUV 2."""
     inside = np.pad(np.ones((40, 30, 32), np.float32), ((28, 28), (33, 33), (0, 0)))
     pair = Pair(0.4 * inside, 2 * inside, (5.5, 5.5, 6.5), 1000 * (inside - 1))
-    return Case.of(pair).slab(0, (0, 0), torch.device("cpu"))
+    return Case.of(pair, ScanProtocol(USUAL, USUAL)).slab(0, (0, 0), torch.device("cpu"))
 
 
 def test_a_scan_shorter_than_a_slab_is_mirrored_at_its_ends():
@@ -34,7 +36,7 @@ def test_a_scan_shorter_than_a_slab_is_mirrored_at_its_ends():
 @pytest.mark.parametrize("slices", [1, 7, 32, 33, 52, 53, 141])
 def test_blending_puts_every_slice_back_in_its_place_at_its_own_level(slices):
     nac = torch.rand(slices, 2, 2, generator=torch.Generator().manual_seed(0))
-    reading = Echo().read(nac, 3 * nac[None], None)
+    reading = Echo().read(nac, 3 * nac[None], None, None)
     torch.testing.assert_close(reading.mu_per_mm, nac)
     torch.testing.assert_close(reading.activity, 3 * nac)
     torch.testing.assert_close((reading.log_odds, -reading.log_radial_mm), (nac[:, 0, 0],) * 2)

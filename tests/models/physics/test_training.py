@@ -5,13 +5,17 @@ import pytest
 import torch
 
 from petgate.errors import BadInput
-from petgate.models.physics.kind import KIND, SHIPPED_WEIGHTS, PhysicsRecipe
+from petgate.models.physics.kind import KIND, PhysicsRecipe
 from petgate.models.physics.model import PhysicsModel
 from petgate.models.physics.training import train_physics
 from petgate.models.training import Pair
-from petgate.simulation.exam import simulate_exam
+from petgate.simulation.exam import build_phantom, examine, simulate_exam
+from petgate.simulation.patient import draw_patient
+from petgate.models.weights import SHIPPED_PHYSICS
+from petgate.tomography.reconstruction import ScannerHeader
 from petgate.tomography.scanner import Scanner
 
+HEADER = ScannerHeader("Ours", "OSEM 2i 16s 6mm", False)
 RECIPE = PhysicsRecipe("physics", True, anatomy_iterations=2, iterations=3, checkpoint_every=2)
 
 
@@ -23,7 +27,10 @@ def pairs():
     images = [
         [a[:, :, top - 16 : top] for a in (e.nac, e.ac, e.ct)] for e, top in zip(exams, tops, strict=True)
     ]
-    return [Pair(nac, ac, exams[0].spacing_mm, ct.astype(np.float32)) for nac, ac, ct in images]
+    return [
+        Pair(nac, ac, exams[0].spacing_mm, ct.astype(np.float32), None, HEADER, HEADER)
+        for nac, ac, ct in images
+    ]
 
 
 def tuned(recipe, pairs, folder, **options):
@@ -50,6 +57,22 @@ def test_a_run_stopped_in_its_second_round_resumes_to_the_same_model_which_saves
     loaded = PhysicsModel.load(tmp_path)
     np.testing.assert_array_equal(corrected(loaded, pairs[2]), corrected(whole, pairs[2]))
 
+    # What it learned of its site's bed would mislead it on another scanner.
+    nac, spacing_mm, other = pairs[2].nac, pairs[2].spacing_mm, replace(HEADER, scanner="Theirs")
+    shipped = PhysicsModel.pretrained(SHIPPED_PHYSICS).correct(nac, spacing_mm, other)
+    np.testing.assert_array_equal(loaded.correct(nac, spacing_mm, other), shipped)
+    assert np.abs(loaded.correct(nac, spacing_mm, replace(HEADER, scanner="OURS")) - shipped).max() > 0.01
+
+
+def test_settings_that_no_header_states_are_found_from_the_pairs(tmp_path):
+    scanner = Scanner(96, 5.5, 6.5, filter_mm=4, tof_ps=380)
+    patient = replace(draw_patient((3,)), scan_range=(-600, -420))
+    exam = examine((3,), patient, 1, build_phantom((3,), patient, 1, 2.2, scanner), scanner)
+    header = ScannerHeader(reconstruction="2 iterations, 16 subsets")
+    pair = Pair(exam.nac, exam.ac, exam.spacing_mm, exam.ct.astype(np.float32), None, header, header)
+    model, _ = tuned(replace(RECIPE, anatomy_iterations=0, iterations=0), [pair], tmp_path)
+    assert model.site.nac == model.site.ac == scanner.nac
+
 
 def test_without_a_ct_it_still_learns_a_sites_own_scale_and_contrast(pairs, tmp_path):
     site = [replace(pair, nac=pair.nac / 5000, ac=pair.ac**0.8, ct_hu=None) for pair in pairs]
@@ -70,7 +93,7 @@ def test_from_nothing_it_needs_a_ct_and_one_is_enough(pairs, tmp_path):
     assert corrected(model, pairs[1]).sum() == pytest.approx(pairs[1].ac.sum(), rel=0.4)
 
 
-@pytest.mark.parametrize("content", [None, b"", SHIPPED_WEIGHTS.name.encode() * 9])
+@pytest.mark.parametrize("content", [None, b"", b"weights" * 9])
 def test_weights_that_are_missing_or_damaged_are_named(pairs, tmp_path, content):
     if content is not None:
         (tmp_path / "mine.safetensors").write_bytes(content)

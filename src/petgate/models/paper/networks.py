@@ -167,17 +167,21 @@ class Objective(nn.Module):
         self.discriminators = nn.ModuleDict({kind: build_discriminator(recipe.width) for kind in judged})
 
     def generator_losses(
-        self, real: dict[str, Tensor], paired_only: bool = False
+        self, real: dict[str, Tensor], paired_only: bool = False, one_way: bool = False
     ) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
         """The weighted terms by name, and the synthetic images for the discriminators' turn.
 
         Args:
             real: The `nac` and `ac` patches, each (batch, 1, x, y, z) in transformed intensity.
             paired_only: Whether to leave out the cycle and adversarial terms.
+            one_way: Whether to leave out the generator of the NAC as well.
         """
         other = {"ac": "nac", "nac": "ac"}
         weight = self.recipe.gradient_weight
-        synthetic = {kind: make(real[other[kind]]) for kind, make in self.generators.items()}
+        synthetic = {
+            kind: self.generators[kind](real[other[kind]])
+            for kind in (["ac"] if one_way else self.generators)
+        }
         terms = {"paired": [fidelity(synthetic[kind], real[kind], weight) for kind in synthetic]}
         if self.recipe.objective == "cycle" and not paired_only:
             # A cycle returns to its input. The paper's equation 2 compares it with the other image.

@@ -10,11 +10,11 @@ from petgate.models.pretraining import PretrainingJob
 from petgate.models.training import Pair, run_loop
 from petgate.workers import threads
 
-_PATIENTS, _ITERATIONS = 1199, 6000
+_PATIENTS, _ITERATIONS = 1199, 8000
 _SCANS_FOR_KNEES = 60
-_LEARNING_RATE, _CHECKPOINT_EVERY = 2e-3, 500
-#: A full iteration costs up to three times a paired one.
-_PAIRED_ONLY_SHARE = 0.92
+_LEARNING_RATE, _CHECKPOINT_EVERY = 1.5e-3, 500
+#: A full iteration costs up to five times a paired one.
+_PAIRED_ONLY_SHARE = 0.97
 
 
 def pretrain(job: PretrainingJob) -> None:

@@ -21,6 +21,9 @@ from petgate.workers import OnProgress, quietly
 #: The share of patches placed where the uptake is, since organs and lesions are a small part of a body.
 _SHARE_ON_UPTAKE = 0.5
 
+#: Until the cycle joins, the generator of the NAC learns at one iteration in so many. Its task is the easier.
+_WAY_BACK_EVERY = 4
+
 _VALIDATION_PATCHES = 24
 #: Batch norm's statistics are fixed after this share of the run. A few patches' statistics differ from a
 #: cohort's, and a network left to rely on them reads several per cent off when they are replaced.
@@ -140,11 +143,12 @@ class PatchTrainer:
         self._prepare(iteration)
         recipe, objective = self._recipe, self.networks
         paired_only = iteration <= recipe.paired_only_share * recipe.iterations
+        one_way = paired_only and iteration % _WAY_BACK_EVERY != 0
         patches = self._sampler.draw(recipe.batch, random)
         real = {kind: patch.contiguous().to(self._device) for kind, patch in patches.items()}
         objective.discriminators.requires_grad_(False)
         with torch.autocast(self._device.type, enabled=self._mixed):
-            terms, synthetic = objective.generator_losses(real, paired_only)
+            terms, synthetic = objective.generator_losses(real, paired_only, one_way)
         self._descend(self._for_generators, torch.stack(list(terms.values())).sum())
         if "adversarial" in terms:
             objective.discriminators.requires_grad_(True)

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from scipy import ndimage
 from torch import Tensor
-from torch.nn.functional import avg_pool2d, avg_pool3d, smooth_l1_loss, softplus
+from torch.nn.functional import avg_pool2d, avg_pool3d, smooth_l1_loss
 
 from petgate.models.physics.grid import Grid
 from petgate.models.physics.inversion import ScanProtocol, Scatter
@@ -25,6 +25,7 @@ _LARGEST_HALF = torch.finfo(torch.float16).max
 _WITHIN_A_SLICE = np.pad(ndimage.generate_binary_structure(2, 1)[None], ((1, 1), (0, 0), (0, 0)))
 
 _LOW_SUV, _LOCAL_MM = 0.2, (8.0, 18.0, 18.0)
+_EXPOSURE_MM, _EXPOSED_WEIGHT = (10.0, 60.0, 60.0), 4.0
 #: Lesions are a thousandth of a body, and half of the gate.
 _LESION_WEIGHT = 20.0
 #: Well inside the default gate's SUV 1.5 and factor of 2.
@@ -131,7 +132,6 @@ def anatomy_losses(reading: Reading, target: Reading, slab: Case) -> dict[str, T
         "lines": _LINES_WEIGHT * _huber(lines - true_lines, 0.03).mean(),
         "factor": _FACTOR_WEIGHT
         * _weighted(_huber(factor - true_factor, 0.03), projector.pixels(importance)),
-        "timing": 0.01 * softplus(-reading.timed if slab.protocol.nac.tof_ps else reading.timed).mean(),
         "scatter": 0.15 * _huber(reading.log_odds - target.log_odds, 0.1).mean()
         + 0.05 * _huber(reading.log_radial_mm - target.log_radial_mm, 0.1).mean(),
     }
@@ -163,10 +163,18 @@ def image_losses(activity: Tensor, before: Tensor, slab: Case) -> dict[str, Tens
 
 
 def importance_of(case: Case) -> Tensor:
-    """1 in the body and 0 around it; 3 in lung, gas and organs that take up more; far more in lesions."""
+    """1 in the body and 0 around it; 3 in lung, gas and organs that take up more; more in lesions and by hot organs."""
     suv = case.suv * case.ac.float()
     body = (suv / _LOW_SUV - 0.5).clamp(0, 1)
-    return body + (suv - 1).clamp(0, 2) + 2 * case.airy + _LESION_WEIGHT * case.lesions
+    # What is cold beside a bladder or a brain gets their counts, if its attenuation is wrong.
+    exposed = (blur(suv, _EXPOSURE_MM, case.grid.steps_mm) - 0.5 * suv - 1).clamp(0, 4)
+    return (
+        _EXPOSED_WEIGHT * exposed * (1 + case.airy)
+        + body
+        + (suv - 1).clamp(0, 2)
+        + 2 * case.airy
+        + _LESION_WEIGHT * case.lesions
+    )
 
 
 def _huber(error: Tensor, knee: float) -> Tensor:

@@ -91,11 +91,11 @@ class PhysicsModel(NetworkModel):
         self, nac: Image, spacing_mm: Spacing, header: ScannerHeader = SILENT
     ) -> tuple[Layers, Image, ScanProtocol]:
         """As `correct`: the image's parts, the attenuation per mm, and the settings that it took."""
-        grid, device = Grid.about(nac, spacing_mm), self.network.head.weight.device
+        grid, device = Grid.about(nac, spacing_mm), self.network.device
         working = grid.down(nac).clamp(min=0)
         scaled = (working / grid.tissue_suv).to(device)
-        reading = self.network.read(scaled, None, grid, ScanProtocol(self.site.nac, self.site.ac))
-        protocol = self.site.protocol(header, reading.timed.mean().item(), self.solver)
+        protocol = self.site.protocol(nac, spacing_mm, header, self.solver)
+        reading = self.network.read(scaled, None, grid, protocol)
         for _ in range(READINGS - 1):
             inverted, evidence = reading, evidence_of(scaled, reading, grid, protocol)
             reading = self.network.read(scaled, evidence, grid, protocol)

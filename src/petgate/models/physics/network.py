@@ -130,7 +130,6 @@ class Reading:
     log_odds: Tensor  # of the scatter, for each slice
     log_radial_mm: Tensor  # likewise
     activity: Tensor  # empty in the first reading
-    timed: Tensor  # for each slice, the log of the odds that the NAC was made with time of flight
 
     def scatter(self, grid: Grid) -> Scatter:
         smoothing = gaussian(len(self.log_odds), _SCATTER_SMOOTHING_MM / grid.slice_mm).to(
@@ -158,15 +157,13 @@ def evidence_of(nac: Tensor, reading: Reading, grid: Grid, protocol: ScanProtoco
         )
 
 
-class Network(nn.Module):
+class Reader(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.unet = SlabUNet(_INPUTS, 3 + _TERMS)
         self.head = nn.Linear(SUMMARY_WIDTH, 3)
-        self.timing_head = nn.Linear(SUMMARY_WIDTH, 1)
-        for parameter in (*self.head.parameters(), *self.timing_head.parameters()):
+        for parameter in self.head.parameters():
             nn.init.zeros_(parameter)
-        self.register_load_state_dict_pre_hook(_without_timing)
 
     def forward(self, nac: Tensor, evidence: Tensor | None, grid: Grid, protocol: ScanProtocol) -> Reading:
         """Reads one slab.
@@ -175,16 +172,14 @@ class Network(nn.Module):
             nac: (SLAB, MATRIX, MATRIX) as (z, x, y), in units of the scan's tissue.
             evidence: From `evidence_of` the reading before, for these slices; None in the first.
             grid: Gives the voxel size.
-            protocol: Of the scanner. The first reading does without.
+            protocol: Of the scanner.
         """
         unit = _typical(nac)
         seen = [torch.log1p(3 / unit * nac) - 0.6, ((nac / unit).clamp(max=2).mean(0) - 0.5).expand_as(nac)]
         if evidence is None:
             maps, summaries = self.unet(pad(torch.stack(seen, 3), (0, _INPUTS - len(seen))))
             scatter = self._scatter(summaries, None)
-            return Reading(
-                WATER_MU_PER_MM * _density(maps[0]), *scatter, nac.new_zeros(0), self._timed(summaries)
-            )
+            return Reading(WATER_MU_PER_MM * _density(maps[0]), *scatter, nac.new_zeros(0))
 
         activity, unexplained, gas, factor, density, log_odds = evidence
         smooth, tissue = blur(activity, (20, 20, 20), grid.steps_mm), TISSUE_FACTOR * unit
@@ -215,10 +210,7 @@ class Network(nn.Module):
             moved = moved.addcmul(weight, term, value=_OUTPUT_SCALE)
         gain = torch.exp(_LARGEST_GAIN * torch.tanh(_OUTPUT_SCALE / _LARGEST_GAIN * gain))
         scatter = self._scatter(summaries, log_odds[:, 0, 0])
-        return Reading(mu_per_mm, *scatter, gain * moved, self._timed(summaries))
-
-    def _timed(self, summaries: Tensor) -> Tensor:
-        return self.timing_head(summaries.mean(0)).expand(SLAB)
+        return Reading(mu_per_mm, *scatter, gain * moved)
 
     def _scatter(self, summaries: Tensor, log_odds: Tensor | None) -> tuple[Tensor, Tensor]:
         """The logs of its odds and its width. A later reading amends the odds of the one before."""
@@ -227,6 +219,26 @@ class Network(nn.Module):
         usual_odds, usual_radial = summaries.new_tensor(_USUAL_SCATTER).log()
         return usual_odds + first if log_odds is None else log_odds + amendment, usual_radial + radial
 
+
+class Network(nn.Module):
+    """A reader for NACs with time of flight, and one for those without.
+
+    What is dark is air in the first and may be deep tissue in the second. One reader for both learns to tell
+    them apart by signs that only simulated scans have.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.timed, self.untimed = Reader(), Reader()
+        self.register_load_state_dict_pre_hook(_one_for_both)
+
+    @property
+    def device(self) -> torch.device:
+        return self.timed.head.weight.device
+
+    def forward(self, nac: Tensor, evidence: Tensor | None, grid: Grid, protocol: ScanProtocol) -> Reading:
+        return (self.timed if protocol.nac.tof_ps else self.untimed)(nac, evidence, grid, protocol)
+
     @torch.no_grad()
     def read(self, nac: Tensor, evidence: Tensor | None, grid: Grid, protocol: ScanProtocol) -> Reading:
         """As `forward`, for a scan of any length, in slabs that overlap and are blended."""
@@ -234,23 +246,23 @@ class Network(nn.Module):
         window = torch.sin(torch.pi * (torch.arange(SLAB, device=nac.device) + 0.5) / SLAB).square()
         total = nac.new_zeros(len(nac))
         images = nac.new_zeros(2, *nac.shape)
-        logs = nac.new_zeros(3, len(nac))
+        logs = nac.new_zeros(2, len(nac))
         for first in torch.linspace(0, spare, -(-spare // _STRIDE) + 1).round().int().tolist():
             z = slab_at(first, len(nac)).to(nac.device)
             part = self(nac[z], None if evidence is None else evidence[:, z], grid, protocol)
             total.index_add_(0, z, window)
-            logs.index_add_(1, z, window * torch.stack([part.log_odds, part.log_radial_mm, part.timed]))
+            logs.index_add_(1, z, window * torch.stack([part.log_odds, part.log_radial_mm]))
             for whole, image in zip(images, (part.mu_per_mm, part.activity), strict=True):
                 if len(image):
                     whole.index_add_(0, z, window[:, None, None] * image)
-        (mu_per_mm, activity), (log_odds, log_radial_mm, timed) = images / total[:, None, None], logs / total
-        return Reading(mu_per_mm, log_odds, log_radial_mm, activity, timed)
+        (mu_per_mm, activity), (log_odds, log_radial_mm) = images / total[:, None, None], logs / total
+        return Reading(mu_per_mm, log_odds, log_radial_mm, activity)
 
 
-def _without_timing(network: nn.Module, weights: dict[str, Tensor], *_: object) -> None:
-    """Weights of model format 3 never learned to tell time of flight."""
-    for name, zeros in network.get_submodule("timing_head").state_dict(prefix="timing_head.").items():
-        weights.setdefault(name, zeros)
+def _one_for_both(network: nn.Module, weights: dict[str, Tensor], *_: object) -> None:
+    """Model format 3, and weights of its time, have one reader."""
+    for name in [name for name in weights if not name.startswith(("timed.", "untimed."))]:
+        weights[f"timed.{name}"] = weights[f"untimed.{name}"] = weights.pop(name)
 
 
 def slab_at(first: int, slices: int) -> Tensor:

@@ -19,12 +19,12 @@ from petgate.tomography.scanner import attenuation_map
 from petgate.tomography.sinogram import scatter_fractions
 from petgate.workers import threads
 
-_PATIENTS, _ANATOMY_ITERATIONS, _ITERATIONS = 3900, 150, 9800
+_PATIENTS, _ANATOMY_ITERATIONS, _ITERATIONS = 4200, 150, 9800
 #: Every so many scans are cropped to the body, as some exports are. That hides the scatter's tails.
 _CROPPED_EVERY = 10
 #: Enough that the network has forgotten a slab by its next visit.
 _BATCHES_A_ROUND = 24
-_LEARNING_RATE = 6e-4
+_LEARNING_RATE = 5e-4
 _CHECKPOINT_EVERY = 72
 
 

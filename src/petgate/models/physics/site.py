@@ -5,13 +5,14 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from petgate.errors import Refused
+from petgate.models.model import Image
 from petgate.models.physics.inversion import ScanProtocol, Solver
 from petgate.models.training import Pair
+from petgate.quantify.outline import Spacing, appearance
 from petgate.tomography.reconstruction import USUAL, Reconstruction, ScannerHeader, plain
 
-#: From these log odds on, an image shows clearly whether it was made with time of flight.
-_CLEAR = 3.0
+#: Scatter's halo over the depth ratio. Nine in ten simulated NACs lie below it with time of flight, or above without.
+_UNTIMED_FROM = 0.1
 #: What is tried for each setting that the training scans' headers do not state, most telling first.
 _CANDIDATES: dict[str, tuple[Any, ...]] = {
     "tof_ps": (None, 550.0, 380.0, 240.0),
@@ -31,28 +32,17 @@ class Site:
     tof: tuple[bool, ...] = ()  # whether their NACs used time of flight
     reads_headers: bool = True  # if not, every scan is inverted with these settings
 
-    def protocol(self, header: ScannerHeader, timed: float, solver: Solver) -> ScanProtocol:
-        """What the header states; for the rest, the site's settings.
-
-        Args:
-            header: Of the NAC.
-            timed: The log odds, by the image itself, that it was made with time of flight.
-            solver: The model's.
-        """
+    def protocol(
+        self, nac: Image, spacing_mm: Spacing, header: ScannerHeader, solver: Solver
+    ) -> ScanProtocol:
+        """For an (x, y, z) NAC: what its header states, and for the rest the site's settings."""
         if not self.reads_headers:
             return ScanProtocol(self.nac, self.ac, solver)
-        tof = header.timed
+        tof, own = header.timed, self.has_scanner(header)
         if tof is None:
-            tof = self.tof[0] if len(self.tof) == 1 else timed > 0
-            if tof != (timed > 0) and abs(timed) > _CLEAR:
-                ours, its = ("with", "without") if tof else ("without", "with")
-                raise Refused(
-                    f"seems to have been made {its} time of flight, and the training scans {ours} it. State "
-                    'which in the cohort\'s column `tof`, or as "TimeOfFlight" in a .json beside the file.'
-                )
-        own = self.has_scanner(header)
-        nac = (self.nac if own else USUAL).as_stated(replace(header, tof=tof))
-        return ScanProtocol(nac, self.ac if own and nac == self.nac else nac, solver)
+            tof = self.tof[0] if len(self.tof) == 1 else seems_timed(nac, spacing_mm)
+        settings = (self.nac if own else USUAL).as_stated(replace(header, tof=tof))
+        return ScanProtocol(settings, self.ac if own and settings == self.nac else settings, solver)
 
     def has_scanner(self, header: ScannerHeader) -> bool:
         """Unless the header names another, or the other use of time of flight."""
@@ -60,6 +50,12 @@ class Site:
             header.scanner and self.scanners and plain(header.scanner) not in map(plain, self.scanners)
         )
         return not (other_name or (self.tof and header.timed not in (None, *self.tof)))
+
+
+def seems_timed(nac: Image, spacing_mm: Spacing) -> bool:
+    """Time of flight keeps counts in the depth of the body, and scatter out of the air."""
+    looks = appearance(nac, spacing_mm)
+    return looks.halo < _UNTIMED_FROM * looks.depth_ratio
 
 
 def fit_site(pairs: Sequence[Pair], misfit: Callable[[list[Pair], Site], float]) -> Site:

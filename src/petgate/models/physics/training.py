@@ -40,6 +40,9 @@ _LARGEST_SHIFT = 2
 #: Shares of the run, and the share of the learning rate at each.
 _SCHEDULE = (0, 0.025, 0.187, 0.41, 1), (0, 1, 1, 0.79, 0)
 
+#: Without time of flight the gradients are noisier, and the learning rate is this share.
+_UNTIMED_RATE = 0.4
+
 _BATCHES_A_ROUND = 8
 _SLABS_FOR_GAIN, _SLABS_FOR_VALIDATION, _SLABS_FOR_SITE = 8, 6, 3
 #: A scanner's settings show in the fine structure of an image. What is coarser shows the map and the scatter.
@@ -62,7 +65,7 @@ class PhysicsTrainer:
     ) -> None:
         """`draw` gives the slabs of so many `batches`."""
         self.networks, self._recipe, self._draw, self._validation = network, recipe, draw, validation
-        self._device = network.head.weight.device
+        self._device = network.device
         self._at_start = copy.deepcopy(network).requires_grad_(False) if recipe.pretrained else None
         self._batches, self._round = batches, batches * READINGS
         self._iterations = recipe.anatomy_iterations + recipe.iterations
@@ -70,7 +73,7 @@ class PhysicsTrainer:
         self._threads = torch.get_num_threads()
         each = max(self._threads // BATCH, 1)
         self._pool = ThreadPoolExecutor(min(BATCH, self._threads), "", torch.set_num_threads, (each,))
-        self.optimisers = muon_and_adam(network)
+        self.optimisers = [*muon_and_adam(network.timed), *muon_and_adam(network.untimed)]
 
     def run(self, seed: int, checkpoint: Path, report: OnProgress) -> Curves:
         # A checkpoint holds no evidence, so it must fall between two rounds.
@@ -84,20 +87,22 @@ class PhysicsTrainer:
     def step(self, iteration: int, random: np.random.Generator) -> dict[str, float]:
         if not self._visits:
             slabs = [_Slab(*place) for place in self._draw((iteration - 1) // self._round, random)]
-            order = random.permutation(self._round) % self._batches
-            self._visits = [slabs[number :: self._batches] for number in order]
+            slabs.sort(key=lambda slab: not slab.case.protocol.nac.tof_ps)  # so that a batch has one reader
+            firsts = BATCH * (random.permutation(self._round) % self._batches)
+            self._visits = [slabs[first : first + BATCH] for first in firsts]
         x, y = random.integers(-_LARGEST_SHIFT, _LARGEST_SHIFT + 1, 2).tolist()
         invert = iteration > self._recipe.anatomy_iterations
         visited = self._pool.map(lambda slab: self._visit(slab, x, y, invert), self._visits.pop())
         losses, gradients = zip(*visited, strict=True)
 
         for parameter, *parts in zip(self.networks.parameters(), *gradients, strict=True):
-            parameter.grad = torch.stack(parts).mean(0)
+            used = [part for part in parts if part is not None]
+            parameter.grad = torch.stack(used).mean(0) if used else None
         nn.utils.clip_grad_norm_(self.networks.parameters(), 1.0)
         share = iteration / (self._iterations + 1)
         rate = self._recipe.learning_rate * float(np.interp(share, *_SCHEDULE))
-        for optimiser in self.optimisers:
-            optimiser.param_groups[0]["lr"] = rate
+        for optimiser, factor in zip(self.optimisers, np.repeat([1, _UNTIMED_RATE], 2).tolist(), strict=True):
+            optimiser.param_groups[0]["lr"] = rate * factor
             optimiser.step()
         return {name: float(np.mean([terms[name] for terms in losses])) for name in losses[0]}
 
@@ -114,7 +119,7 @@ class PhysicsTrainer:
         if evidence is not None:
             terms |= image_losses(reading.activity, evidence[0], case)
         gradients = torch.autograd.grad(
-            torch.stack(list(terms.values())).sum(), [*self.networks.parameters()]
+            torch.stack(list(terms.values())).sum(), [*self.networks.parameters()], allow_unused=True
         )
 
         slab.visits += 1
@@ -142,12 +147,10 @@ class PhysicsTrainer:
         if case.scatter:
             log_odds = case.scatter.odds.log()
             log_radial_mm = torch.full_like(log_odds, case.scatter.radial_mm).log()
-            return Reading(case.mu_per_m / 1000, log_odds, log_radial_mm, case.ac, reading.timed)
+            return Reading(case.mu_per_m / 1000, log_odds, log_radial_mm, case.ac)
         held = self._at_start(case.nac, evidence, case.grid, case.protocol) if self._at_start else reading
         mu_per_mm = case.attenuation(otherwise=held.mu_per_mm)
-        return Reading(
-            mu_per_mm.detach(), held.log_odds.detach(), held.log_radial_mm.detach(), case.ac, reading.timed
-        )
+        return Reading(mu_per_mm.detach(), held.log_odds.detach(), held.log_radial_mm.detach(), case.ac)
 
 
 def train_physics(
@@ -162,7 +165,7 @@ def train_physics(
     network, gain = new_network(seed, weights), _rough_gain(training)
     site = fit_site(training, _Misfit(network, gain))
     cases = [
-        Case.of(pair, site.protocol(pair.nac_header, 0, Solver()), gain)
+        Case.of(pair, site.protocol(pair.nac, pair.spacing_mm, pair.nac_header, Solver()), gain)
         for pair in (*training, *validation[:_SLABS_FOR_VALIDATION])
     ]
     with_ct = [case for case in cases[: len(training)] if case.with_ct.any()]
@@ -202,7 +205,7 @@ def _rough_gain(pairs: Sequence[Pair]) -> float:
 def _best_known(network: Network, case: Case) -> tuple[Case, Reading]:
     """The case's most telling slab, and a first reading of it that takes the CT wherever there is one."""
     first = _weightiest(importance_of(case).sum((1, 2)) * (case.with_ct + 0.01))
-    slab = case.slab(first, (0, 0), network.head.weight.device)
+    slab = case.slab(first, (0, 0), network.device)
     reading = network(slab.nac, None, slab.grid, slab.protocol)
     return slab, replace(reading, mu_per_mm=slab.attenuation(otherwise=reading.mu_per_mm))
 

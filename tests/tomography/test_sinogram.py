@@ -1,19 +1,15 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 from petgate.imaging.body import body_mask
 from petgate.imaging.read import read_ct, read_pet
 from petgate.imaging.volume import resample
-from petgate.simulation.scanner import count
-from petgate.tomography.scanner import (
-    Scanner,
-    attenuation_map,
-    expected_sinogram,
-    reconstruct_ac,
-    reconstruct_nac,
-)
+from petgate.tomography.scanner import Scanner, attenuation_map
+from petgate.tomography.sinogram import count, expected_sinogram, reconstruct_ac, reconstruct_nac, scan
 
-COARSE, FINE = Scanner(48, 11.0, 12.0), Scanner(96, 5.5, 6.0)
+COARSE, FINE, TIMED = Scanner(48, 11.0, 12.0), Scanner(96, 5.5, 6.0), Scanner(48, 11.0, 12.0, tof_ps=380)
 
 
 def cylinder(scanner, diameter_mm, length_mm=48):
@@ -31,12 +27,13 @@ def test_air_lung_water_and_bone_attenuate_as_published():
 
 
 @pytest.mark.parametrize(("diameter_mm", "fraction"), [(150, 0.15), (290, 0.25), (420, 0.35)])
-def test_scatter_rises_with_size(diameter_mm, fraction):
-    sinogram = expected_sinogram(*cylinder(COARSE, diameter_mm), COARSE)
+@pytest.mark.parametrize("scanner", [COARSE, TIMED])
+def test_scatter_rises_with_size(diameter_mm, fraction, scanner):
+    sinogram = expected_sinogram(*cylinder(scanner, diameter_mm), scanner)
     assert sinogram.scatter.sum() / (sinogram.prompts - sinogram.randoms).sum() == pytest.approx(
         fraction, abs=0.005
     )
-    assert sinogram.randoms.sum() / sinogram.prompts.sum() == pytest.approx(0.15, abs=0.001)
+    assert sinogram.randoms / sinogram.prompts.mean() == pytest.approx(0.15, abs=0.001)
 
 
 def test_ac_reads_the_true_suv_and_nac_shows_scatter_in_the_air():
@@ -48,13 +45,13 @@ def test_ac_reads_the_true_suv_and_nac_shows_scatter_in_the_air():
     assert nac[10:16, 44:52].mean() > 2 * ac[10:16, 44:52].mean()
 
 
-@pytest.mark.parametrize("scanner", [COARSE, FINE])
+@pytest.mark.parametrize("scanner", [COARSE, FINE, TIMED])
 def test_counts_follow_from_the_activity_whatever_the_grid(scanner):
     suv, _ = cylinder(scanner, 200, length_mm=240)
     expected = expected_sinogram(suv, np.full_like(suv, -1000), scanner)
     noisy = count(expected, 3.0, scanner, np.random.default_rng(0))
     # Poisson: each bin's squared error over its mean is, on average, the size of one count.
-    one_count = np.mean((noisy.prompts - expected.prompts) ** 2 / expected.prompts)
+    one_count = ((noisy.prompts - expected.prompts) ** 2 / expected.prompts).mean()
     trues = (expected.prompts - expected.scatter - expected.randoms).sum() / one_count
     kbq = 3.0 * np.pi * 10**2 * 24
     assert trues == pytest.approx(scanner.counts_per_kbq * kbq, rel=0.03)
@@ -67,6 +64,19 @@ def test_nac_and_ac_share_their_noise():
         (f(noisy, FINE) - f(expected, FINE))[38:58, 38:58].ravel() for f in (reconstruct_ac, reconstruct_nac)
     )
     assert np.corrcoef(ac, nac)[0, 1] > 0.8
+
+
+def test_time_of_flight_keeps_the_suv_and_a_protocol_may_leave_it_out_of_the_nac():
+    suv, hu = cylinder(COARSE, 280)
+    (untimed, _), (timed, ac), (mixed, same_ac) = (
+        scan(suv, hu, 1e4, scanner, np.random.default_rng(0))
+        for scanner in (COARSE, TIMED, replace(TIMED, nac_tof=False))
+    )
+    middle = np.s_[19:29, 19:29]
+    assert ac[middle].mean() == pytest.approx(1, abs=0.02)
+    np.testing.assert_array_equal(same_ac, ac)
+    assert timed[middle].mean() > 1.3 * untimed[middle].mean()
+    np.testing.assert_allclose(mixed, untimed, atol=0.01)
 
 
 def test_a_real_ac_and_ct_reproject_to_the_real_nac(real_data):
@@ -90,6 +100,7 @@ def test_a_real_ac_and_ct_reproject_to_the_real_nac(real_data):
         {"scatter_fraction": (0.4, 0.2)},
         {"randoms_fraction": 1},
         {"subsets": 97},
+        {"tof_ps": 0.38},
     ],
 )
 def test_an_impossible_scanner_is_refused_by_the_settings_name(setting):
