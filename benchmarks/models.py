@@ -129,7 +129,7 @@ def training(profile: str, iterations: int) -> None:
                 recipe = replace(recipe, iterations=iterations)
                 train_physics(recipe, pairs, [], 0, checkpoint, SHIPPED_PHYSICS, **options)
             else:
-                recipe = replace(recipe, iterations=iterations, paired_only_share=0)
+                recipe = replace(recipe, iterations=iterations, paired_only_share=0, pretrained=False)
                 train_paper(recipe, pairs, [], 0, checkpoint, **options)
             seconds[name] = np.median(np.diff(marks))
     for name, value in seconds.items():

@@ -3,4 +3,4 @@ network: physics
 # Starts from the shipped weights, which were trained on simulated patients.
 pretrained: true
 profiles:
-  smoke: {iterations: 3}
+  smoke: {iterations: 3, readings: 2}

@@ -3,4 +3,5 @@ network: unet
 objective: supervised
 dropout: 0.5
 profiles:
-  demo: {pretrained: true}
+  # Fine-tunes the shipped weights.
+  demo: {pretrained: true, optimiser: muon, learning_rate: 2e-4, iterations: 300}

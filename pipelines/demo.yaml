@@ -7,9 +7,8 @@ training:
   attenuation:
     patch: [88, 64, 8]  # nearly a whole cross-section
     batch: 2
-    iterations: 200
-    optimiser: muon
-    learning_rate: 2e-4
+    iterations: 600
+    learning_rate: 2e-3
     schedule: cosine
     gradient_weight: 1
     width: 8

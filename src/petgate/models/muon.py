@@ -14,9 +14,13 @@ _STRIDE = 10.0
 
 
 def muon_and_adam(network: nn.Module) -> list[torch.optim.Optimizer]:
-    """Muon for the kernels. Adam for the rest, and for any `head`, which starts at zero and must grow."""
+    """Muon for the kernels. Adam for the rest, and for a `head` or other kernel that must grow from zero."""
     named = dict(network.named_parameters())
-    kernels = [named.pop(name) for name in list(named) if named[name].ndim > 1 and "head" not in name]
+    kernels = [
+        named.pop(name)
+        for name, weights in list(named.items())
+        if weights.ndim > 1 and weights.any() and "head" not in name
+    ]
     return [Muon(kernels), torch.optim.Adam(named.values(), betas=(0.9, 0.99))]
 
 

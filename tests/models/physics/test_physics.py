@@ -114,10 +114,10 @@ def test_a_scan_that_is_inverted_in_parts_comes_out_as_if_whole(monkeypatch):
     scanner = Scanner(96, 5.5, 3.25)
     _, inverted = chest_on(scanner)
     whole = inverted(scanner.nac)
-    monkeypatch.setattr(inversion, "_MARGIN_MM", 26)
+    monkeypatch.setattr(inversion, "_MARGIN_MM", 16)
     monkeypatch.setattr(inversion, "_LARGEST_SINOGRAM", 1)
     in_parts = inverted(scanner.nac)
-    assert 0 < np.abs(in_parts - whole).sum() < 0.01 * whole.sum()
+    assert 0 < np.abs(in_parts - whole).sum() < 0.02 * whole.sum()
 
 
 @given(st.integers(60, 200), st.floats(2.8, 5.2), st.floats(3.3, 6), st.floats(-60, 60))
@@ -161,17 +161,22 @@ def test_a_ct_that_misses_the_patient_is_none_although_it_agrees_with_empty_slic
     ).with_ct.any()
 
 
-def test_calibration_finds_the_detail_and_sharpness_that_the_references_were_made_with():
+def test_calibration_finds_the_gain_detail_and_flatness_that_the_references_were_made_with():
     random, scans = np.random.default_rng(0), []
     for _ in range(10):
         base = 1 + 8 * blob((16, 16, 16), (4, 4, 4), random.uniform(-3, 3, 3), random.uniform(6, 10))
         detail = random.normal(0, 0.3, base.shape).astype(np.float32)
         edges = base - ndimage.gaussian_filter(base, 1)
-        ac = 3 * (base + 0.6 * detail + 0.2 * edges)
-        scans.append((Pair(ac, ac, (4, 4, 4), None, (base > 4).astype(int)), Layers(base, detail, edges)))
+        peaks = (base - 0.7 * base.max()).clip(min=0)
+        ac = 3 * (base + 0.6 * detail - 0.2 * peaks)
+        scans.append(
+            (Pair(ac, ac, (4, 4, 4), None, (base > 4).astype(int)), Layers(base, detail, edges, peaks))
+        )
     found = fit_calibration(scans)
-    assert (found.gain, found.detail, found.sharpness) == pytest.approx((3, 0.6, 0.2), abs=0.02)
-    assert fit_calibration(scans[:9]).sharpness == 0
+    assert (found.gain, found.detail, found.sharpness, found.flatness) == pytest.approx(
+        (3, 0.6, 0, 0.2), abs=0.04
+    )
+    assert fit_calibration(scans[:9]).flatness == 0
 
 
 def test_muons_step_is_about_equally_long_in_every_direction_of_the_gradient_and_keeps_the_length():

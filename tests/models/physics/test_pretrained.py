@@ -14,7 +14,7 @@ from petgate.simulation.patient import draw_patient
 from petgate.tomography.reconstruction import ScannerHeader
 from petgate.tomography.scanner import Scanner
 
-SCANNER = Scanner(128, 4.4, 7.0, iterations=3, subsets=10, tof_ps=380)
+SCANNER = Scanner(128, 4.4, 7.0, iterations=2, subsets=10, tof_ps=380)
 HEADER = ScannerHeader(reconstruction=str(SCANNER.nac))
 
 
@@ -42,8 +42,10 @@ def test_a_new_patient_on_a_finer_grid_is_corrected_down_to_the_noise(model, exa
 
 def test_the_output_scales_with_the_input_so_a_low_uptake_is_never_pulled_to_the_usual(model, exam):
     nac = exam.nac[:, :, 8:20]
-    usual = model.correct(nac, exam.spacing_mm)
-    np.testing.assert_allclose(1000 * model.correct(nac / 1000, exam.spacing_mm), usual, rtol=0.01, atol=0.01)
+    usual = model.correct(nac, exam.spacing_mm, HEADER)
+    np.testing.assert_allclose(
+        1000 * model.correct(nac / 1000, exam.spacing_mm, HEADER), usual, rtol=0.01, atol=0.01
+    )
 
 
 @settings(max_examples=5)
@@ -54,7 +56,8 @@ def test_the_output_scales_with_the_input_so_a_low_uptake_is_never_pulled_to_the
 )
 def test_any_matrix_and_voxel_size_gives_finite_voxels_on_that_grid(model, shape, spacing_mm, level):
     nac = level * np.random.default_rng(0).uniform(-0.1, 1, shape).astype(np.float32)
-    found = model.correct(nac, spacing_mm)
+    quick = replace(model, recipe=replace(model.recipe, readings=2))
+    found = quick.correct(nac, spacing_mm, ScannerHeader(None, "1i 4s", tof=shape[0] % 2 == 1))
     assert found.shape == shape
     assert np.isfinite(found).all()
     assert found.min() >= 0

@@ -9,20 +9,21 @@ from petgate.models.physics.kind import KIND, PhysicsRecipe
 from petgate.models.physics.model import PhysicsModel
 from petgate.models.physics.training import train_physics
 from petgate.models.training import Pair
+from petgate.models.weights import SHIPPED_PHYSICS
 from petgate.simulation.exam import build_phantom, examine, simulate_exam
 from petgate.simulation.patient import draw_patient
-from petgate.models.weights import SHIPPED_PHYSICS
 from petgate.tomography.reconstruction import ScannerHeader
 from petgate.tomography.scanner import Scanner
 
-HEADER = ScannerHeader("Ours", "OSEM 2i 16s 6mm", False)
-RECIPE = PhysicsRecipe("physics", True, anatomy_iterations=2, iterations=3, checkpoint_every=2)
+SCANNER = Scanner(48, 11.0, 12.0, iterations=1, subsets=8, tof_ps=550)
+HEADER = ScannerHeader("Ours", "OSEM 1i 8s 6mm TOF 550ps")
+RECIPE = PhysicsRecipe("physics", True, anatomy_iterations=2, iterations=3, checkpoint_every=2, readings=2)
 
 
 @pytest.fixture(scope="module")
 def pairs():
     """Sixteen slices each, from the chest down."""
-    exams = [simulate_exam((20, number), 1, Scanner(64, 8.25, 10.0)) for number in range(3)]
+    exams = [simulate_exam((20, number), 1, SCANNER) for number in range(3)]
     tops = [int(np.flatnonzero((exam.organs == 7).any((0, 1)))[-1]) + 6 for exam in exams]
     images = [
         [a[:, :, top - 16 : top] for a in (e.nac, e.ac, e.ct)] for e, top in zip(exams, tops, strict=True)
@@ -59,16 +60,16 @@ def test_a_run_stopped_in_its_second_round_resumes_to_the_same_model_which_saves
 
     # What it learned of its site's bed would mislead it on another scanner.
     nac, spacing_mm, other = pairs[2].nac, pairs[2].spacing_mm, replace(HEADER, scanner="Theirs")
-    shipped = PhysicsModel.pretrained(SHIPPED_PHYSICS).correct(nac, spacing_mm, other)
+    shipped = replace(PhysicsModel.pretrained(SHIPPED_PHYSICS), recipe=RECIPE).correct(nac, spacing_mm, other)
     np.testing.assert_array_equal(loaded.correct(nac, spacing_mm, other), shipped)
-    assert np.abs(loaded.correct(nac, spacing_mm, replace(HEADER, scanner="OURS")) - shipped).max() > 0.01
+    assert np.abs(corrected(loaded, pairs[2]) - shipped).max() > 0.01
 
 
 def test_settings_that_no_header_states_are_found_from_the_pairs(tmp_path):
-    scanner = Scanner(96, 5.5, 6.5, filter_mm=4, tof_ps=380)
+    scanner = Scanner(96, 5.5, 6.5, tof_ps=380)
     patient = replace(draw_patient((3,)), scan_range=(-600, -420))
     exam = examine((3,), patient, 1, build_phantom((3,), patient, 1, 2.2, scanner), scanner)
-    header = ScannerHeader(reconstruction="2 iterations, 16 subsets")
+    header = ScannerHeader(reconstruction="2 iterations, 16 subsets, 6 mm")
     pair = Pair(exam.nac, exam.ac, exam.spacing_mm, exam.ct.astype(np.float32), None, header, header)
     model, _ = tuned(replace(RECIPE, anatomy_iterations=0, iterations=0), [pair], tmp_path)
     assert model.site.nac == model.site.ac == scanner.nac

@@ -2,9 +2,11 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
-from scipy import optimize
+from numpy.typing import NDArray
+from scipy import optimize, stats
 
 from petgate.models.model import Image
 from petgate.models.training import Pair
@@ -14,31 +16,34 @@ from petgate.quantify.lesion import Lesion, find_lesions
 _FEWEST_SCANS_WITH_LESIONS = 10
 #: A lesion of fewer voxels has too wild an SD.
 _FEWEST_VOXELS = 8
-_SHARPNESS = (-0.3, 0.3)
+#: How far `sharpness` and `flatness` are expected to lie from 0, and how far they may.
+_USUAL, _FURTHEST = (0.05, 0.1), 0.3
 #: Below this share of the image's energy, the scans hold nothing finer than the working grid.
 _NO_DETAIL = 1e-6
 
 
 @dataclass(frozen=True)
 class Calibration:
-    """Three numbers for a site, fitted on its training and validation scans."""
+    """Four numbers for a site, fitted on its training and validation scans."""
 
     gain: float = 1.0  # of the AC's calibration over the NAC's
     detail: float = 1.0  # how much the AC keeps of what is finer than the working grid
     sharpness: float = 0.0  # the weight of an unsharp mask
+    flatness: float = 0.0  # the share that is taken off the top of each peak
 
 
 @dataclass(frozen=True, eq=False)
 class Layers:
     """On a scan's grid. Their weighted sum is the corrected image."""
 
-    base: Image
-    detail: Image
-    edges: Image
+    base: NDArray[Any]
+    detail: NDArray[Any]
+    edges: NDArray[Any]
+    peaks: NDArray[Any]
 
     def mixed(self, calibration: Calibration) -> Image:
         total = self.base + calibration.detail * self.detail + calibration.sharpness * self.edges
-        return (calibration.gain * total).clip(min=0)
+        return (calibration.gain * (total - calibration.flatness * self.peaks)).clip(min=0)
 
 
 #: A lesion, with the reference and the layers about it.
@@ -46,27 +51,41 @@ LesionPatch = tuple[Lesion, np.ndarray, Layers]
 
 
 def fit_calibration(scans: Iterable[tuple[Pair, Layers]]) -> Calibration:
-    """`gain` by the sums; `detail` by least squares; `sharpness` by the lesions' SNR and CNR."""
+    """`detail` by least squares; `sharpness` and `flatness` by the lesions' SNR and CNR; `gain` by the sums."""
     overlap = energy = whole = 0.0
-    gains = []
+    totals: list[tuple[float, Layers]] = []
     patches: list[list[LesionPatch]] = []
     for pair, layers in scans:
-        gains.append(float(pair.ac.sum(dtype=np.float64) / layers.base.sum(dtype=np.float64)))
-        overlap += _dot(layers.detail, pair.ac / gains[-1] - layers.base)
+        weights = np.sqrt(layers.base.clip(min=0))  # so that organs count for more than muscle and air
+        sums = Layers(*(np.array(_dot(weights, layer)) for layer in vars(layers).values()))
+        totals.append((_dot(weights, pair.ac), sums))
+        overlap += _dot(layers.detail, pair.ac * float(sums.base / totals[-1][0]) - layers.base)
         energy += _dot(layers.detail, layers.detail)
         whole += _dot(layers.base, layers.base)
         if found := _patches(pair, layers):
             patches.append(found)
-    fitted = Calibration(float(np.median(gains)), overlap / energy if energy > _NO_DETAIL * whole else 1.0)
-    if len(patches) < _FEWEST_SCANS_WITH_LESIONS:
-        return fitted
+    fitted = Calibration(detail=overlap / energy if energy > _NO_DETAIL * whole else 1.0)
+    if len(patches) >= _FEWEST_SCANS_WITH_LESIONS:
+        fitted = _matching_lesions(fitted, patches)
+    return replace(fitted, gain=float(stats.trim_mean([ac / sums.mixed(fitted) for ac, sums in totals], 0.2)))
 
-    def misfit(sharpness: float) -> float:
-        trial = replace(fitted, sharpness=sharpness)
-        by_scan = [np.mean([_differences(patch, trial) for patch in scan], axis=0) for scan in patches]
-        return float(np.square(np.mean(by_scan, axis=0)).sum())
 
-    return replace(fitted, sharpness=float(optimize.minimize_scalar(misfit, bounds=_SHARPNESS).x))
+def _matching_lesions(fitted: Calibration, patches: list[list[LesionPatch]]) -> Calibration:
+    """The mean differences in SNR and CNR count by how surely these scans show them."""
+
+    def by_scan(numbers: np.ndarray) -> np.ndarray:
+        trial = replace(fitted, sharpness=float(numbers[0]), flatness=float(numbers[1]))
+        return np.array([np.mean([_differences(patch, trial) for patch in scan], axis=0) for scan in patches])
+
+    def misfit(numbers: np.ndarray) -> np.ndarray:
+        return np.concatenate([by_scan(numbers).mean(axis=0) / errors, numbers / _USUAL])
+
+    errors = stats.sem(by_scan(np.zeros(2))) + 1e-4
+    # From a start other than 0, since the steps that find the slopes are relative, and the images float32.
+    best = optimize.least_squares(
+        misfit, [0.01, 0.01], bounds=(-_FURTHEST, _FURTHEST), diff_step=0.05, max_nfev=12
+    ).x
+    return replace(fitted, sharpness=float(best[0]), flatness=float(best[1]))
 
 
 def _patches(pair: Pair, layers: Layers) -> list[LesionPatch]:
@@ -76,9 +95,7 @@ def _patches(pair: Pair, layers: Layers) -> list[LesionPatch]:
     for lesion in find_lesions(pair.lesions, np.ones(pair.ac.shape, bool), pair.spacing_mm).values():
         uptake = lesion.measure(pair.ac)
         if lesion.mask.sum() >= _FEWEST_VOXELS and np.isfinite([uptake.snr, uptake.cnr]).all():
-            about = Layers(
-                *(image[lesion.box].copy() for image in (layers.base, layers.detail, layers.edges))
-            )
+            about = Layers(*(image[lesion.box].copy() for image in vars(layers).values()))
             patches.append((replace(lesion, box=(slice(None),) * 3), pair.ac[lesion.box], about))
     return patches
 

@@ -19,6 +19,7 @@ class PhysicsRecipe:
     iterations: int = 96
     learning_rate: float = 3e-4
     checkpoint_every: int = 24
+    readings: Literal[2, 3] = 3  # of a scan that is corrected
 
     def __post_init__(self) -> None:
         for name in ("learning_rate", "checkpoint_every"):

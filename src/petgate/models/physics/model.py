@@ -5,13 +5,14 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from torch.nn.functional import max_pool3d
 
 from petgate.models.model import Image, Prediction, read_model_settings
 from petgate.models.physics.calibration import Calibration, Layers
 from petgate.models.physics.grid import Grid
 from petgate.models.physics.inversion import ScanProtocol, Solver, attenuation_factor, invert
 from petgate.models.physics.kind import PhysicsRecipe
-from petgate.models.physics.network import READINGS, Network, Reading, evidence_of
+from petgate.models.physics.network import Network, Reading, evidence_of
 from petgate.models.physics.site import Site
 from petgate.models.training import NETWORK_FORMAT, NetworkModel, default_device
 from petgate.models.weights import load_pretrained, save_pretrained
@@ -20,6 +21,8 @@ from petgate.tomography.filters import blur
 from petgate.tomography.reconstruction import SILENT, Reconstruction, ScannerHeader
 
 _EDGE_MM = (9.0, 8.0, 8.0)
+#: The top of a peak lies above this share of the brightest voxel nearby.
+_PEAK_FROM = 0.7
 #: A gain within this factor of 1 is a scanner's calibration. Beyond it, it is the unit of the site's NACs.
 _CALIBRATIONS_DIFFER_BY = 2.0
 _START = "pretrained.safetensors"
@@ -96,7 +99,7 @@ class PhysicsModel(NetworkModel):
         scaled = (working / grid.tissue_suv).to(device)
         protocol = self.site.protocol(nac, spacing_mm, header, self.solver)
         reading = self.network.read(scaled, None, grid, protocol)
-        for _ in range(READINGS - 1):
+        for _ in range(self.recipe.readings - 1):
             inverted, evidence = reading, evidence_of(scaled, reading, grid, protocol)
             reading = self.network.read(scaled, evidence, grid, protocol)
 
@@ -110,9 +113,9 @@ class PhysicsModel(NetworkModel):
             detail = (nac - grid.up(working).numpy()) * factor
         activity = reading.activity.cpu() * grid.tissue_suv
         edges = activity - blur(activity, _EDGE_MM, grid.steps_mm)
-        layers = Layers(
-            grid.up(activity).numpy(), detail.astype(np.float32, copy=False), grid.up(edges).numpy()
-        )
+        peaks = (activity - _PEAK_FROM * max_pool3d(activity[None], 3, 1, 1)[0]).clamp(min=0)
+        base, edges, peaks = (grid.up(image).numpy() for image in (activity, edges, peaks))
+        layers = Layers(base, detail.astype(np.float32, copy=False), edges, peaks)
         return layers, grid.up(reading.mu_per_mm.cpu()).clamp(min=0).numpy(), protocol
 
 

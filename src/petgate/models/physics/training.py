@@ -48,7 +48,7 @@ _SLABS_FOR_GAIN, _SLABS_FOR_VALIDATION, _SLABS_FOR_SITE = 8, 6, 3
 #: A scanner's settings show in the fine structure of an image. What is coarser shows the map and the scatter.
 _SMOOTH_MM = (30.0, 30.0, 30.0)
 #: Each costs a whole correction.
-_SCANS_FOR_CALIBRATION = 12
+_SCANS_FOR_CALIBRATION = 30
 
 
 @dataclass
