@@ -14,6 +14,7 @@ from petgate.tomography.reconstruction import USUAL, Reconstruction, ScannerHead
         ("3D OSEM, 3 iterations, 24 subsets, 6,4 mm", (3, 24, 6.4, 4.5)),
         ("iterations: 3; subsets: 8", (3, 8, 6, 4.5)),
         ("iterations 3 subsets 8", (3, 8, 6, 4.5)),
+        ("3 iterations 8 subsets 5 mm", (3, 8, 5, 4.5)),
         ("osem i4s12", (4, 12, 6, 4.5)),
         ("VPFXS 3it 16ss", (3, 16, 6, 4.5)),
         ("BLOB-OS-TF", (2, 16, 6, 4.5)),

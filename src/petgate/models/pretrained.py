@@ -2,12 +2,14 @@
 
 import shutil
 
+from petgate.imaging.volume import Provenance
 from petgate.models.apply import Deployed, Standing
-from petgate.models.domain import Domain
+from petgate.models.domain import Domain, Traits
 from petgate.models.lineage import Lineage
 from petgate.models.stored import StoredModel
 from petgate.models.weights import SHIPPED_FEPU, SHIPPED_PHYSICS, read_record
 from petgate.outputs import scratch_folder
+from petgate.quantify.outline import Appearance, Spacing
 
 #: In place of a recipe's name.
 PRETRAINED = "pretrained"
@@ -19,7 +21,9 @@ def deploy_pretrained(task: str) -> Deployed:
     if task == "attenuation":
         from petgate.models.physics.model import PhysicsModel
 
-        domain = Domain.model_validate(read_record(SHIPPED_PHYSICS)["domain"])
+        domain = Domain.spanning(
+            [_traits(**scan) for scan in read_record(SHIPPED_PHYSICS)["traits"]], corrected=False
+        )
         return Deployed(PhysicsModel.pretrained(SHIPPED_PHYSICS), standing, domain, passed=False)
     with scratch_folder() as folder:
         shutil.unpack_archive(SHIPPED_FEPU, folder)
@@ -28,3 +32,8 @@ def deploy_pretrained(task: str) -> Deployed:
     # It is meant for any scanner, so those that it happened to learn from are no limit.
     domain = lineage.domain.model_copy(update={"scanners": None, "reconstructions": None, "with_ct": None})
     return Deployed(model, standing, domain, passed=False)
+
+
+def _traits(tof: bool, looks: list[float], voxel_mm: Spacing, slices: int) -> Traits:
+    header = Provenance(simulated=True, corrected=False, calibrated=True, tracer="FDG", tof=tof)
+    return Traits(header, Appearance(*looks), voxel_mm, slices * voxel_mm[2], with_ct=False)

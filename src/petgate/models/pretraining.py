@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from functools import cache
 from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from safetensors.numpy import load_file, save
@@ -14,16 +14,17 @@ from torch import nn
 
 from petgate import hashing
 from petgate.errors import BadInput
-from petgate.imaging.volume import Provenance, Volume
-from petgate.models.domain import Domain, Traits
-from petgate.models.lineage import Recipe
-from petgate.models.model import Curves, Inputs
+from petgate.models.model import Curves
 from petgate.models.training import Pair
 from petgate.models.weights import PRETRAINED_WEIGHTS, read_patients, save_pretrained
 from petgate.outputs import INTERNAL, require_replaceable, writing
-from petgate.quantify.outline import Spacing
+from petgate.quantify.outline import Spacing, appearance
 from petgate.simulation.pretraining import pretraining_exam, pretraining_id, pretraining_scanner
 from petgate.workers import OnProgress
+
+# Pretraining runs on GPU nodes, which have no nibabel or pydantic.
+if TYPE_CHECKING:
+    from petgate.models.lineage import Recipe
 
 #: A scan gives a slab of the `physics` network.
 _SLICES, _SLICE_MM = 32, 6.5
@@ -35,7 +36,7 @@ _SCANS_FOR_DOMAIN = 300
 class PretrainingJob:
     """A number that is None is the kind's own default."""
 
-    recipe: Recipe
+    recipe: "Recipe"
     out: Path
     spacing_mm: Spacing  # of the profile's scanner, for a network that learns one voxel size
     report: OnProgress
@@ -78,16 +79,16 @@ class PretrainingJob:
         nac, ac, ct_hu = (images[name].astype(np.float32) for name in ("nac", "ac", "ct"))
         return Pair(nac, ac, pretraining_scanner(number).spacing_mm, ct_hu, images["lesions"])
 
-    def domain(self, numbers: range) -> Domain:
-        """The span of the NACs of these patients, by a sample of them."""
-
-        def traits(number: int) -> Traits:
+    def traits(self, numbers: range) -> list[dict[str, Any]]:
+        """Of a sample of these patients' NACs, as `deploy_pretrained` reads them."""
+        sample = []
+        for number in numbers[:: -(-len(numbers) // _SCANS_FOR_DOMAIN)]:
             pair, tof = self.scan(number), bool(pretraining_scanner(number).nac.tof_ps)
-            header = Provenance(simulated=True, corrected=False, calibrated=True, tracer="FDG", tof=tof)
-            return Traits.of(Inputs(Volume(pair.nac, np.diag([*pair.spacing_mm, 1.0]), header)))
-
-        sample = numbers[:: -(-len(numbers) // _SCANS_FOR_DOMAIN)]
-        return Domain.spanning([traits(number) for number in sample], corrected=False)
+            looks = astuple(appearance(pair.nac, pair.spacing_mm))
+            sample.append(
+                {"tof": tof, "looks": looks, "voxel_mm": pair.spacing_mm, "slices": pair.nac.shape[2]}
+            )
+        return sample
 
     @property
     def checkpoint(self) -> Path:

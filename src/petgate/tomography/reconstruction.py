@@ -17,13 +17,20 @@ _RANGES = {
     "tof_ps": (100, 1500),
 }
 
-#: In `iterations 3 subsets 8`, a number belongs to the word before it.
-_NO_VALUE = r"(?![\s:=]+\d+(?![\d.,]*\s*[a-z])(?![\d.,]))"
 _NUMBER = r"(\d+(?:[.,]\d+)?)"
+
+
+def _count(short: str, word: str) -> str:
+    """Before its word, or after it: in `iterations 3 subsets 8`, the 3 is not the subsets'."""
+    value = r"[\s:=]+(\d+)(?![\d.,]*\s*(?:mm|ps)|\d)"
+    before = rf"(?<![\d.])(\d+)\s*(?:{short}|{word}s?)(?![a-z])(?![\s:=]+\d+(?![\d.,]|\s*[a-z]))"
+    return rf"{before}|(?:^|[^\d\s])\s*{word}s?{value}|{word}s?{value}(?!\s*[a-z])"
+
+
 #: As Siemens (`PSF+TOF 2i21s XYZ Gauss5.00`), people (`3 iterations, 24 subsets`) and petgate write them.
 _STATED = {
-    "iterations": rf"(?<![\d.])(\d+)\s*i(?:t|ter|terations?)?(?![a-z]){_NO_VALUE}|(?<![\d ] )(?<!\d)iter\w*[\s:=]+(\d+)|(?<![a-z\d])i(\d+)s\d",
-    "subsets": rf"(?<![\d.])(\d+)\s*s(?:s|ub|ubs|ubsets?)?(?![a-z]){_NO_VALUE}|subsets?[\s:=]+(\d+)(?![\d.,]*\s*mm)|(?<![a-z\d])i\d+s(\d+)",
+    "iterations": _count("i|it|iter", "iteration") + r"|(?<![a-z\d])i(\d+)s\d",
+    "subsets": _count("s|ss|subs?", "subset") + r"|(?<![a-z\d])i\d+s(\d+)",
     "filter_mm": rf"(?<![z\d.,]){_NUMBER}\s*mm|gauss\w*?\W*{_NUMBER}|all.?pass()",
     "axial_filter_mm": rf"(?<![a-z])z{_NUMBER}\s*mm|xyz\W*gauss\w*?\W*{_NUMBER}|all.?pass()",
     "tof_ps": rf"{_NUMBER}\s*ps(?![a-z])",

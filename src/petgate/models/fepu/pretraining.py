@@ -1,6 +1,7 @@
 """A FEPU model for use without a workspace, from whole scans of simulated patients on many scanners."""
 
 import shutil
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -13,7 +14,9 @@ from petgate.simulation.cohort import write_exam
 from petgate.simulation.pretraining import pretraining_id, pretraining_scanner, pretraining_seed
 from petgate.workers import threads
 
-_PATIENTS = 32
+_PATIENTS = 30
+#: So few patients would seldom draw a coarse scanner by chance.
+_COARSE_EVERY = 15
 #: The short scans' patients share a scanner by fours. These take every fourth, and so have one each.
 _SCANNER_STEP = 4
 
@@ -30,4 +33,6 @@ def pretrain(job: PretrainingJob) -> None:
 
 def _write_scan(folder: Path, number: int) -> Scan:
     scanner = pretraining_scanner(_SCANNER_STEP * number)
+    if number % _COARSE_EVERY == 0:
+        scanner = replace(scanner, matrix=48, pixel_mm=11.0, slice_mm=12.0)
     return write_exam(folder, scanner, pretraining_seed(number), pretraining_id(number), 1, "train")

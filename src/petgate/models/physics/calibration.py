@@ -51,7 +51,7 @@ LesionPatch = tuple[Lesion, np.ndarray, Layers]
 
 
 def fit_calibration(scans: Iterable[tuple[Pair, Layers]]) -> Calibration:
-    """`detail` by least squares; `sharpness` and `flatness` by the lesions' SNR and CNR; `gain` by the sums."""
+    """`detail` by least squares; `sharpness` and `flatness` by lesions' SNR and CNR; `gain` by the sums."""
     overlap = energy = whole = 0.0
     totals: list[tuple[float, Layers]] = []
     patches: list[list[LesionPatch]] = []

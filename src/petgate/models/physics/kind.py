@@ -16,8 +16,8 @@ class PhysicsRecipe:
     network: Literal["physics"]
     pretrained: bool | str  # from the shipped weights, from nothing, or from a file beside the recipe
     anatomy_iterations: int = 0  # at the start, which learn only the attenuation
-    iterations: int = 96
-    learning_rate: float = 3e-4
+    iterations: int = 72
+    learning_rate: float = 1.5e-4
     checkpoint_every: int = 24
     readings: Literal[2, 3] = 3  # of a scan that is corrected
 

@@ -163,7 +163,7 @@ def image_losses(activity: Tensor, before: Tensor, slab: Case) -> dict[str, Tens
 
 
 def importance_of(case: Case) -> Tensor:
-    """1 in the body and 0 around it; 3 in lung, gas and organs that take up more; more in lesions and by hot organs."""
+    """1 in the body and 0 around it; 3 in lung, gas and organs; more in lesions and beside hot organs."""
     suv = case.suv * case.ac.float()
     body = (suv / _LOW_SUV - 0.5).clamp(0, 1)
     # What is cold beside a bladder or a brain gets their counts, if its attenuation is wrong.

@@ -19,7 +19,7 @@ from petgate.tomography.scanner import attenuation_map
 from petgate.tomography.sinogram import scatter_fractions
 from petgate.workers import threads
 
-_PATIENTS, _ANATOMY_ITERATIONS, _ITERATIONS = 4200, 150, 9800
+_PATIENTS, _ANATOMY_ITERATIONS, _ITERATIONS = 4300, 150, 9800
 #: Every so many scans are cropped to the body, as some exports are. That hides the scatter's tails.
 _CROPPED_EVERY = 10
 #: Enough that the network has forgotten a slab by its next visit.
@@ -46,7 +46,7 @@ def pretrain(job: PretrainingJob) -> None:
 
         validation = list(workers.map(partial(pretraining_slab, job), held_back))
         curves = PhysicsTrainer(network, recipe, draw, batches, validation).run(0, job.checkpoint, job.report)
-    job.save(network, [*held_back, *learned], curves, domain=job.domain(learned).model_dump(mode="json"))
+    job.save(network, [*held_back, *learned], curves, traits=job.traits(learned))
 
 
 def pretraining_slab(job: PretrainingJob, number: int) -> Place:

@@ -11,7 +11,7 @@ from petgate.models.training import Pair
 from petgate.quantify.outline import Spacing, appearance
 from petgate.tomography.reconstruction import USUAL, Reconstruction, ScannerHeader, plain
 
-#: Scatter's halo over the depth ratio. Nine in ten simulated NACs lie below it with time of flight, or above without.
+#: Scatter's halo over the depth ratio, which is lower with time of flight.
 _UNTIMED_FROM = 0.1
 #: What is tried for each setting that the training scans' headers do not state, most telling first.
 _CANDIDATES: dict[str, tuple[Any, ...]] = {
