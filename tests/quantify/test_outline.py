@@ -4,7 +4,9 @@ from hypothesis import strategies as st
 from mannequin import SEEDS, mannequin
 from scipy import ndimage
 
-from petgate.quantify.outline import face_mask
+from petgate.quantify.outline import deepening, face_mask
+from petgate.simulation.exam import simulate_exam
+from petgate.tomography.scanner import Scanner
 
 
 @given(SEEDS, st.booleans(), st.booleans(), st.sampled_from([1e-3, 1, 5e3]))
@@ -38,3 +40,9 @@ def test_an_airway_that_a_ct_takes_for_lung_does_not_unmask_the_face():
 
 def test_an_empty_image_has_no_face():
     assert not face_mask(np.zeros((8, 8, 8)), (4.0, 4.0, 4.0), None).any()
+
+
+def test_a_correction_deepens_a_scan_with_time_of_flight_whose_nac_has_another_outline():
+    exam = simulate_exam((0, 2, 1), 1, Scanner(96, 5.5, 26.0, tof_ps=380))
+    assert deepening(exam.ac, exam.nac, exam.spacing_mm) > 1.3
+    assert deepening(exam.nac, 100 * exam.ac, exam.spacing_mm) < 0.8

@@ -33,7 +33,7 @@ from petgate.imaging.volume import Volume
 from petgate.outputs import INTERNAL, write_text
 from petgate.quantify.agreement import agreement
 from petgate.quantify.alignment import lesion_misfit, organ_alignment
-from petgate.quantify.outline import appearance
+from petgate.quantify.outline import appearance, deepening
 from petgate.quantify.percist import Conditions, why_not_comparable
 from petgate.settings import Record, read_settings
 from petgate.workers import OnProgress, quietly
@@ -154,10 +154,7 @@ def _pet_facts(ac: Volume, nac: Volume | None) -> Facts:
     facts = {"simulated": ac.provenance.simulated, "tissue_suv": corrected.tissue_suv}
     if nac is not None:
         facts["nac_ac_correlation"] = agreement(ac.array.ravel(), nac.array.ravel()).ncc
-        with np.errstate(divide="ignore", invalid="ignore"):
-            facts["deepening"] = np.divide(
-                corrected.depth_ratio, appearance(nac.array, nac.spacing_mm).depth_ratio
-            )
+        facts["deepening"] = deepening(ac.array, nac.array, ac.spacing_mm)
     return facts
 
 

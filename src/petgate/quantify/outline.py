@@ -87,16 +87,8 @@ def appearance(pet: NDArray[Any], spacing_mm: Spacing) -> Appearance:
         pet: (x, y, z) in SUVbw, with z along the patient; corrected or not.
         spacing_mm: Along those axes.
     """
-    step = math.ceil(pet.shape[2] / _SLICES)
-    slices = pet[:, :, ::step]
-    tissue = tissue_mask(slices, (*spacing_mm[:2], math.inf))
-    depths = [
-        ndimage.distance_transform_edt(np.pad(ndimage.binary_fill_holes(plane), 1), spacing_mm[:2])[
-            1:-1, 1:-1
-        ]
-        for plane in np.moveaxis(tissue, 2, 0)
-    ]
-    depth_mm = np.stack(depths, axis=2)
+    slices = _sampled(pet)
+    depth_mm = _depth_mm(slices, spacing_mm)
 
     def median(where: NDArray[np.bool_]) -> float:
         return float(np.median(slices[where])) if where.any() else math.nan
@@ -114,6 +106,35 @@ def appearance(pet: NDArray[Any], spacing_mm: Spacing) -> Appearance:
     air = slices[reached & ~clear]
     halo = float(air.mean()) / body_suv if air.size and body_suv > 0 else math.nan
     return Appearance(body_suv, depth_ratio, float(np.ptp(quartiles) / (body_suv or 1)), halo)
+
+
+def deepening(ac: NDArray[Any], nac: NDArray[Any], spacing_mm: Spacing) -> float:
+    """How much more a correction raises deep tissue than tissue under the skin; NaN without a body.
+
+    Both are measured within one outline, since a dim inside would give the NAC another of its own.
+
+    Args:
+        ac, nac: (x, y, z) on one grid, each on any scale.
+        spacing_mm: Along those axes.
+    """
+    ac, nac = _sampled(ac), _sampled(nac)
+    depth_mm = _depth_mm(ac, spacing_mm)
+    deep, rim = depth_mm > _DEEP_MM, (depth_mm > _RIM_MM[0]) & (depth_mm <= _RIM_MM[1])
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return float(ac[deep].sum() / nac[deep].sum() * nac[rim].sum() / ac[rim].sum())
+
+
+def _sampled(pet: NDArray[Any]) -> NDArray[Any]:
+    return pet[:, :, :: math.ceil(pet.shape[2] / _SLICES)]
+
+
+def _depth_mm(slices: NDArray[Any], spacing_mm: Spacing) -> NDArray[np.float64]:
+    """Under the skin, within each slice; 0 outside the body."""
+    planes = np.moveaxis(tissue_mask(slices, (*spacing_mm[:2], math.inf)), 2, 0)
+    padded = (np.pad(ndimage.binary_fill_holes(plane), 1) for plane in planes)
+    return np.stack(
+        [ndimage.distance_transform_edt(plane, spacing_mm[:2])[1:-1, 1:-1] for plane in padded], 2
+    )
 
 
 def face_mask(pet: NDArray[Any], spacing_mm: Spacing, lungs: NDArray[np.bool_] | None) -> NDArray[np.bool_]:
