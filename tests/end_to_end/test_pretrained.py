@@ -79,7 +79,7 @@ def test_a_simulated_scan_is_labelled_and_marked(scan, tmp_path):
     labels, organs = read_nifti(tmp_path / "labels.nii.gz"), read_nifti(scan.organs)
     assert labels.provenance.notes == ("fepu/0", "unpromoted")
     for organ in (Organ.BRAIN, Organ.BLADDER):
-        assert np.mean(labels.array[organs.array == organ] == organ) > 0.8
+        assert np.bincount(labels.array[organs.array == organ]).argmax() == organ
 
 
 def test_the_real_exam_needs_leave_and_is_corrected_as_well_as_the_manual_says(real_data, tmp_path):

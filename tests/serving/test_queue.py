@@ -30,14 +30,14 @@ class Hold:
 
 @pytest.fixture
 def hold(monkeypatch, serve):
-    held, correct = Hold(), PaperModel.correct
+    held, correct = Hold(), PaperModel.predict
 
     def wait_then_correct(*arguments):
         held.begun.append(True)
         assert held.released.wait(60)
         return correct(*arguments)
 
-    monkeypatch.setattr(PaperModel, "correct", wait_then_correct)
+    monkeypatch.setattr(PaperModel, "predict", wait_then_correct)
     yield held
     held.released.set()
 
@@ -141,7 +141,7 @@ def test_the_log_names_no_patient_and_no_file_even_after_a_fault(
 
     assert [post(zipped()).status_code, post(zipped(PatientWeight=None)).status_code] == [200, 400]
     assert client.get(f"/{name}").status_code == httpx.codes.NOT_FOUND
-    monkeypatch.setattr(PaperModel, "correct", fail)
+    monkeypatch.setattr(PaperModel, "predict", fail)
     fault = post(zipped())
     assert (fault.status_code, "ller" in fault.text, list(scratch.iterdir())) == (500, False, [])
     log = "".join(capfd.readouterr())

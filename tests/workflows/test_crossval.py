@@ -25,7 +25,7 @@ from petgate.evaluation.task import task_named
 from petgate.imaging.labels import Organ
 from petgate.imaging.nifti import read_nifti, write_nifti
 from petgate.models.physics.network import Network
-from petgate.models.physics.training import save_pretrained
+from petgate.models.weights import save_pretrained
 from petgate.registry.store import Store
 from petgate.workflows.crossval import divide, finish, plan_folds
 from petgate.workflows.workspace import Workspace, create_workspace, read_recipe
@@ -97,9 +97,10 @@ def test_the_table_is_over_patients_with_the_papers_values_beside_it_and_is_no_v
     assert not [*root.rglob("verdict.json"), *root.rglob("lineage.json")]
 
 
-def test_physics_is_cross_validated_and_said_to_have_had_a_head_start(root):
-    save_pretrained(Network(), [], [], root / "models" / "start.safetensors")
-    recipe = "network: physics\npretrained: start.safetensors\niterations: 0\n"
+def test_physics_is_cross_validated_and_said_to_have_had_a_head_start(root, monkeypatch):
+    monkeypatch.setattr("petgate.models.physics.site._CANDIDATES", {})  # the search has a test of its own
+    save_pretrained(Network(), {"patients": []}, root / "models" / "start.safetensors")
+    recipe = "network: physics\npretrained: start.safetensors\niterations: 0\nreadings: 2\n"
     (root / "models" / "ahead.yaml").write_text(recipe)
     result = petgate("crossval", "ahead", "--folds", 2, cwd=root)
     assert (result.status, "was pretrained" in result.text) == (0, True), result.output

@@ -79,7 +79,7 @@ def test_organs_and_lesions_get_their_labels_from_a_sphere_in_the_liver(model, e
     assert reference.threshold_suv == pytest.approx(1.5 * sphere.mean() + 2 * sphere.std(ddof=1))
     for organ in ORGANS:
         found = labels[(exam.organs == organ) & (exam.lesions == 0) & (labels > 0)]
-        assert not found.size or np.bincount(found).argmax() == organ
+        assert found.size < 5 or np.bincount(found).argmax() == organ  # under 1 mL is noise in a cold heart
     assert np.isin(labels[(exam.lesions > 0) & (labels > 0)], SUSPECT).mean() > 0.9
     assert np.array_equal(labels == Label.BONE, (labels > 0) & (exam.ct > 150) & with_ct)
 
@@ -188,7 +188,8 @@ def test_an_organ_next_door_does_not_raise_a_suspect_regions_peak(model, real_da
     pet = read_pet(real_data("sts-001") / "PET_AC")
     findings = list_findings(model.label(prepare(pet)), pet, None)
     assert all(one.suvpeak < one.suvmax for one in findings if one.flag == "touches bladder")
-    assert max(findings, key=lambda one: one.suvpeak * one.in_tumour_volume).suvpeak < 12
+    sure = [one for one in findings if not one.flag.startswith("doubtful")]
+    assert max(sure, key=lambda one: one.suvpeak * one.in_tumour_volume).suvpeak < 12
 
 
 def test_a_ct_of_another_range_or_unit_is_bad_input(exam):

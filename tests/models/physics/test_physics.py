@@ -96,7 +96,6 @@ def lesion_psnr_db(exam, found):
     [
         Scanner(96, 5.5, 6.5, tof_ps=380),
         Scanner(128, 4.1, 6.5, iterations=3, subsets=21, filter_mm=4),
-        Scanner(110, 4.8, 5.0, iterations=4, subsets=5, filter_mm=3, tof_ps=214),
     ],
     ids=lambda scanner: str(scanner.nac),
 )

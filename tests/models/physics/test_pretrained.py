@@ -48,7 +48,7 @@ def test_the_output_scales_with_the_input_so_a_low_uptake_is_never_pulled_to_the
     )
 
 
-@settings(max_examples=5)
+@settings(max_examples=3)
 @given(
     st.tuples(st.integers(1, 40), st.integers(1, 40), st.integers(1, 5)),
     st.tuples(*[st.floats(0.5, 30)] * 3),

@@ -13,7 +13,7 @@ from petgate.models.physics.grid import Grid
 from petgate.models.physics.inversion import ScanProtocol, Solver, attenuation_factor, invert
 from petgate.models.physics.kind import PhysicsRecipe
 from petgate.models.physics.network import Network, Reading, evidence_of
-from petgate.models.physics.site import Site
+from petgate.models.physics.site import ImagingSite
 from petgate.models.training import NETWORK_FORMAT, NetworkModel, default_device
 from petgate.models.weights import load_pretrained, save_pretrained
 from petgate.quantify.outline import Spacing
@@ -28,7 +28,7 @@ _CALIBRATIONS_DIFFER_BY = 2.0
 _START = "pretrained.safetensors"
 #: What a model of format 3 was trained with, and does not state.
 _FORMAT_3 = {
-    "site": asdict(Site(reads_headers=False)),
+    "site": asdict(ImagingSite(reads_headers=False)),
     "solver": {"rounds": 4, "memory": 1.0, "mirrored": False, "own_voxels": False},
 }
 
@@ -47,7 +47,7 @@ class PhysicsModel(NetworkModel):
     network: Network
     recipe: PhysicsRecipe
     calibration: Calibration = field(default_factory=Calibration)
-    site: Site = field(default_factory=Site)
+    site: ImagingSite = field(default_factory=ImagingSite)
     solver: Solver = field(default_factory=Solver)
     #: The network before it was fine-tuned. That learns a site's bed, so any other scanner gets this one.
     start: Network | None = None
@@ -66,7 +66,7 @@ class PhysicsModel(NetworkModel):
             Network(),
             PhysicsRecipe(**settings["recipe"]),
             Calibration(**settings["calibration"]),
-            Site(**site),
+            ImagingSite(**site),
             Solver(**settings["solver"]),
             new_network(0, folder / _START) if (folder / _START).exists() else None,
         ).with_weights(folder)
@@ -86,7 +86,9 @@ class PhysicsModel(NetworkModel):
             return replace(prediction, notes=[*prediction.notes, note])
         layers, mu_per_mm, protocol = self.layers(nac, spacing_mm, header)
         untimed = "" if protocol.nac.tof_ps else ", without time of flight"
-        notes = [f"Its reconstruction was taken to be {protocol.nac}{untimed}."] * (self.site == Site())
+        notes = [f"Its reconstruction was taken to be {protocol.nac}{untimed}."] * (
+            self.site == ImagingSite()
+        )
         return Prediction(layers.mixed(self.calibration), notes=notes, mu_per_mm=mu_per_mm)
 
     @torch.no_grad()
@@ -114,8 +116,8 @@ class PhysicsModel(NetworkModel):
         activity = reading.activity.cpu() * grid.tissue_suv
         edges = activity - blur(activity, _EDGE_MM, grid.steps_mm)
         peaks = (activity - _PEAK_FROM * max_pool3d(activity[None], 3, 1, 1)[0]).clamp(min=0)
-        base, edges, peaks = (grid.up(image).numpy() for image in (activity, edges, peaks))
-        layers = Layers(base, detail.astype(np.float32, copy=False), edges, peaks)
+        base, *others = (grid.up(image).numpy() for image in (activity, edges, peaks))
+        layers = Layers(base, detail.astype(np.float32, copy=False), *others)
         return layers, grid.up(reading.mu_per_mm.cpu()).clamp(min=0).numpy(), protocol
 
 

@@ -23,7 +23,7 @@ _CANDIDATES: dict[str, tuple[Any, ...]] = {
 
 
 @dataclass(frozen=True)
-class Site:
+class ImagingSite:
     """By its training scans. With none, as for the shipped weights, it takes every scan as it comes."""
 
     nac: Reconstruction = USUAL
@@ -58,7 +58,7 @@ def seems_timed(nac: Image, spacing_mm: Spacing) -> bool:
     return looks.halo < _UNTIMED_FROM * looks.depth_ratio
 
 
-def fit_site(pairs: Sequence[Pair], misfit: Callable[[list[Pair], Site], float]) -> Site:
+def fit_site(pairs: Sequence[Pair], misfit: Callable[[list[Pair], ImagingSite], float]) -> ImagingSite:
     """The commonest settings in the headers. Those that they leave open are searched, one after another.
 
     Args:
@@ -69,9 +69,9 @@ def fit_site(pairs: Sequence[Pair], misfit: Callable[[list[Pair], Site], float])
     alike = [pair for pair in pairs if (pair.nac_header, pair.ac_header) == (header, ac_header)]
     scanners = _sorted(pair.nac_header.scanner for pair in pairs)
 
-    def site_with(nac: Reconstruction) -> Site:
+    def site_with(nac: Reconstruction) -> ImagingSite:
         tof = _sorted([bool(nac.tof_ps), *(pair.nac_header.timed for pair in pairs)])
-        return Site(nac, nac.as_stated(ac_header), scanners, tof)
+        return ImagingSite(nac, nac.as_stated(ac_header), scanners, tof)
 
     nac = USUAL.as_stated(header)
     for name, values in _CANDIDATES.items():

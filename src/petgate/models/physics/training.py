@@ -24,7 +24,7 @@ from petgate.models.physics.kind import PhysicsRecipe
 from petgate.models.physics.losses import Case, anatomy_losses, image_losses, importance_of
 from petgate.models.physics.model import PhysicsModel, new_network
 from petgate.models.physics.network import READINGS, SLAB, TISSUE_FACTOR, Network, Reading, evidence_of
-from petgate.models.physics.site import Site, fit_site
+from petgate.models.physics.site import ImagingSite, fit_site
 from petgate.models.training import Pair, run_loop, typical_tissue_suv
 from petgate.tomography.filters import blur
 from petgate.workers import OnProgress, quietly
@@ -226,7 +226,7 @@ class _Misfit:
         self._network, self._gain = network, gain
         self._known: dict[Pair, tuple[Case, Reading]] = {}
 
-    def __call__(self, pairs: list[Pair], site: Site) -> float:
+    def __call__(self, pairs: list[Pair], site: ImagingSite) -> float:
         protocol, total = ScanProtocol(site.nac, site.ac), 0.0
         for pair in pairs[:_SLABS_FOR_SITE]:
             if pair not in self._known:
