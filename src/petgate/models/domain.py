@@ -3,13 +3,12 @@
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from petgate.imaging.volume import Provenance, times
 from petgate.models.model import Inputs, Signature
 from petgate.quantify.outline import Appearance, Spacing, appearance
 from petgate.settings import Record, if_known
-from petgate.tomography.reconstruction import plain
+from petgate.tomography.reconstruction import plain, stated_values
 
 #: Patients' size alone moves uncorrected tissue values about twofold. Another calibration moves them further.
 _LEVEL_FACTOR = 2.0
@@ -92,15 +91,15 @@ class Domain(Record):
         return cls(
             corrected=corrected,
             simulated=any(header.simulated for header in headers),
-            tracers=_stated(header.tracer for header in headers),
-            calibrated=_stated(header.calibrated for header in headers),
+            tracers=stated_values(header.tracer for header in headers),
+            calibrated=stated_values(header.calibrated for header in headers),
             tissue_suv=_span(scan.appearance.tissue_suv for scan in scans),
             depth_ratio=_span(scan.appearance.depth_ratio for scan in scans),
             all_simulated=all(header.simulated for header in headers),
-            scanners=_stated(header.scanner for header in headers),
-            reconstructions=_stated(header.reconstruction for header in headers),
-            tof=_stated(header.tof for header in headers),
-            with_ct=_stated(scan.with_ct for scan in scans),
+            scanners=stated_values(header.scanner for header in headers),
+            reconstructions=stated_values(header.reconstruction for header in headers),
+            tof=stated_values(header.tof for header in headers),
+            with_ct=stated_values(scan.with_ct for scan in scans),
             voxel_mm=tuple(
                 (min(axis), max(axis)) for axis in zip(*(scan.voxel_mm for scan in scans), strict=True)
             ),
@@ -183,10 +182,6 @@ class Domain(Record):
             if not self.corrected and level > high * _LEVEL_FACTOR and scan.provenance.corrected is None:
                 signs.append("it may be already corrected for attenuation")
         return signs
-
-
-def _stated(values: Iterable[Any]) -> tuple[Any, ...]:
-    return tuple(sorted(set(values) - {None}))
 
 
 def _span(values: Iterable[float]) -> Span | None:

@@ -93,10 +93,11 @@ def appearance(pet: NDArray[Any], spacing_mm: Spacing) -> Appearance:
     def median(where: NDArray[np.bool_]) -> float:
         return float(np.median(slices[where])) if where.any() else math.nan
 
-    rim = median((depth_mm > _RIM_MM[0]) & (depth_mm <= _RIM_MM[1]))
+    deep, under_skin = _deep_and_rim(depth_mm)
+    rim = median(under_skin)
     body_suv = median(depth_mm > 0)
     quartiles = np.percentile(slices[depth_mm > 0], (25, 75)) if body_suv > 0 else (math.nan, math.nan)
-    depth_ratio = median(depth_mm > _DEEP_MM) / rim if rim > 0 else math.nan
+    depth_ratio = median(deep) / rim if rim > 0 else math.nan
     clear, reached = (
         ndimage.maximum_filter(
             depth_mm > 0, [2 * round(mm / step_mm) + 1 for step_mm in spacing_mm[:2]], axes=(0, 1)
@@ -118,10 +119,13 @@ def deepening(ac: NDArray[Any], nac: NDArray[Any], spacing_mm: Spacing) -> float
         spacing_mm: Along those axes.
     """
     ac, nac = _sampled(ac), _sampled(nac)
-    depth_mm = _depth_mm(ac, spacing_mm)
-    deep, rim = depth_mm > _DEEP_MM, (depth_mm > _RIM_MM[0]) & (depth_mm <= _RIM_MM[1])
+    deep, rim = _deep_and_rim(_depth_mm(ac, spacing_mm))
     with np.errstate(divide="ignore", invalid="ignore"):
         return float(ac[deep].sum() / nac[deep].sum() * nac[rim].sum() / ac[rim].sum())
+
+
+def _deep_and_rim(depth_mm: NDArray[np.float64]) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
+    return depth_mm > _DEEP_MM, (depth_mm > _RIM_MM[0]) & (depth_mm <= _RIM_MM[1])
 
 
 def _sampled(pet: NDArray[Any]) -> NDArray[Any]:

@@ -1,6 +1,7 @@
 """The settings of a reconstruction, and how a header states them."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -126,3 +127,8 @@ SILENT = ScannerHeader()
 def plain(wording: object) -> str:
     """For comparing two headers: letter case, spaces and punctuation do not count; a decimal point does."""
     return re.sub(r"[^\w.]|_", "", str(wording).casefold())
+
+
+def stated_values(values: Iterable[Any]) -> tuple[Any, ...]:
+    """The distinct values that some headers give for one fact, in order; None states nothing."""
+    return tuple(sorted(set(values) - {None}))

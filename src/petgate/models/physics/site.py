@@ -1,7 +1,7 @@
 """The scanner that a model was fitted to, and the settings with which a scan is inverted."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,7 +9,7 @@ from petgate.models.model import Image
 from petgate.models.physics.inversion import ScanProtocol, Solver
 from petgate.models.training import Pair
 from petgate.quantify.outline import Spacing, appearance
-from petgate.tomography.reconstruction import USUAL, Reconstruction, ScannerHeader, plain
+from petgate.tomography.reconstruction import USUAL, Reconstruction, ScannerHeader, plain, stated_values
 
 #: Scatter's halo over the depth ratio, which is lower with time of flight.
 _UNTIMED_FROM = 0.1
@@ -67,10 +67,10 @@ def fit_site(pairs: Sequence[Pair], misfit: Callable[[list[Pair], ImagingSite], 
     """
     (((header, ac_header), _),) = Counter((pair.nac_header, pair.ac_header) for pair in pairs).most_common(1)
     alike = [pair for pair in pairs if (pair.nac_header, pair.ac_header) == (header, ac_header)]
-    scanners = _sorted(pair.nac_header.scanner for pair in pairs)
+    scanners = stated_values(pair.nac_header.scanner for pair in pairs)
 
     def site_with(nac: Reconstruction) -> ImagingSite:
-        tof = _sorted([bool(nac.tof_ps), *(pair.nac_header.timed for pair in pairs)])
+        tof = stated_values([bool(nac.tof_ps), *(pair.nac_header.timed for pair in pairs)])
         return ImagingSite(nac, nac.as_stated(ac_header), scanners, tof)
 
     nac = USUAL.as_stated(header)
@@ -79,7 +79,3 @@ def fit_site(pairs: Sequence[Pair], misfit: Callable[[list[Pair], ImagingSite], 
             trials = [replace(nac, **{name: value}) for value in values if value or not header.timed]
             nac = min(trials, key=lambda trial: misfit(alike, site_with(trial)))
     return site_with(nac)
-
-
-def _sorted(values: Iterable[Any]) -> tuple[Any, ...]:
-    return tuple(sorted(set(values) - {None}))
