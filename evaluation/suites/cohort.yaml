@@ -131,6 +131,14 @@
   cause: "the mask seems mirrored or shifted: its lesions are not hot where they lie, and would be elsewhere"
   remedy: Use the mask of this exam, with its geometry intact; leave out lesions that have resolved
 
+# Between the lungs' base in the CT and in the NAC.
+- type: expect_column_values_to_be_between
+  kwargs: {column: diaphragm_mm, max_value: 9, strict_max: true}
+  severity: warning
+  file: ct
+  cause: its diaphragm is {diaphragm_mm:.0f} mm from the PET's, so the ac is wrong about the liver's dome
+  remedy: To leave the scan out, write why in the column exclude, before any model is scored on it
+
 - type: expect_column_values_to_be_null
   kwargs: {column: not_comparable}
   severity: warning

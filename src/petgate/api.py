@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
@@ -22,6 +22,7 @@ from petgate.imaging.read import as_labels, require_suv
 from petgate.imaging.units import Units
 from petgate.imaging.volume import Provenance, Volume
 from petgate.models.apply import apply
+from petgate.models.fepu.findings import Readout
 from petgate.models.model import TASKS, Prediction, require_task
 from petgate.workflows.results import require_existing, require_result_place, write_result
 from petgate.workflows.stages import Trial
@@ -79,6 +80,8 @@ class RegisteredModel:
         *,
         ct: Place | None = None,
         threshold_suv: float | None = None,
+        min_volume_ml: float | None = None,
+        relabel: Mapping[int, str] | None = None,
         allow_unvalidated: bool = False,
     ) -> Volume:
         """Label physiological uptake, as `petgate label` does.
@@ -88,13 +91,24 @@ class RegisteredModel:
             out: A `.nii.gz` to write as well, with its table, summary and picture beside it.
             ct: The exam's CT in Hounsfield units, on any grid.
             threshold_suv: The lowest SUVbw to label. Otherwise PERCIST's, from the liver.
+            min_volume_ml: Of a focus in the table and the totals. Otherwise 1 mL.
+            relabel: Your own labels by the foci's numbers in the table, such as `{3: "normal"}`.
             allow_unvalidated: As for `correct`.
 
         Returns:
             The label map, on the grid of the PET.
         """
+        readout = Readout.of(
+            min_volume_ml, (f"{number}={label}" for number, label in (relabel or {}).items())
+        )
         return self._apply(
-            "fepu", pet, ct, out, threshold_suv=threshold_suv, allow_unvalidated=allow_unvalidated
+            "fepu",
+            pet,
+            ct,
+            out,
+            threshold_suv=threshold_suv,
+            readout=readout,
+            allow_unvalidated=allow_unvalidated,
         )
 
     def _apply(
@@ -193,7 +207,8 @@ def score_arrays(
     columns = [
         c
         for c in METRIC_COLUMNS
-        if c not in ("patient", "visit", "line") and not c.startswith(("nac", "gain"))
+        if c not in ("patient", "visit", "line", "automatic")
+        and not c.startswith(("nac", "gain", "diaphragm"))
     ]
     return rows.reindex(columns=columns).astype({"lesion": "Int64"})
 

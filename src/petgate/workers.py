@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
@@ -45,10 +45,21 @@ class _Threads(Workers):
 
 
 @contextmanager
-def threads() -> Iterator[Workers]:
-    """For simulation. Not for training: threads share torch's one generator."""
-    pool = ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS))
-    try:
+def threads(sharing_torch: bool = False) -> Iterator[Workers]:
+    """For scans that are independent. Not for training: threads share torch's one generator.
+
+    Args:
+        sharing_torch: Divide torch's own threads among these. A scan to each core is much faster than all
+            cores to each operation.
+    """
+    cores = int(os.environ.get("OMP_NUM_THREADS", "").partition(",")[0] or 0) or os.cpu_count() or 1
+    count = min(cores, _MOST_THREADS)
+    with ExitStack() as stack:
+        if sharing_torch:
+            import torch
+
+            stack.callback(torch.set_num_threads, before := torch.get_num_threads())
+            torch.set_num_threads(max(before // count, 1))
+        pool = ThreadPoolExecutor(count)
+        stack.callback(pool.shutdown, cancel_futures=True)
         yield _Threads(pool)
-    finally:
-        pool.shutdown(cancel_futures=True)

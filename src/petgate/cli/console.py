@@ -108,13 +108,15 @@ def print_findings(findings: "CheckReport") -> None:
 
 
 def print_verdict(verdict: "Verdict", in_full: bool) -> None:
-    from petgate.evaluation.task import results_of
+    from petgate.evaluation.task import notes_on, results_of
 
     if in_full:
         print_table(results_of(verdict).table(), verdict.simulated)
     console.print(_headline(verdict.model, verdict), verdict.reason, sep="\n")
     for check in verdict.objections if in_full else ():
         console.print(f"  {check}", soft_wrap=True)
+    for note in notes_on(verdict):
+        console.print(note, style="yellow")
     skipped = [check.voi or check.name for check in verdict.checks if check.outcome == "not_assessed"]
     if skipped:
         console.print(f"Not assessed: {'; '.join(dict.fromkeys(skipped))}.")

@@ -27,7 +27,7 @@ app = typer.Typer(
 
 _PANELS: dict[str, list[Callable[..., None]]] = {
     "Start": [start.init, start.demo, start.simulate],
-    "Your own scans": [scans.import_scans, scans.convert, scans.check],
+    "Real scans": [scans.import_scans, scans.fetch, scans.convert, scans.check],
     "Train and score (`dvc repro` runs the first three)": [
         pipeline.train,
         pipeline.evaluate,

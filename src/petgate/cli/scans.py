@@ -1,18 +1,30 @@
-"""`import`, `convert` and `check`: a user's own scans."""
+"""`import`, `fetch`, `convert` and `check`: real scans."""
 
+import os
+import sys
 from collections import Counter
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
 from petgate.cli.console import console, new_table, print_findings, progress, tracker
+from petgate.cli.public import print_collections, print_public_exams
 from petgate.errors import BadInput
 from petgate.imaging.units import Formula, Units
 
 if TYPE_CHECKING:
     from petgate.cohort.importing.merge import ExamOutcome
     from petgate.workflows.importing import ImportReport
+    from petgate.workflows.workspace import Workspace
+
+_Split = Annotated[
+    Literal["train", "validation", "holdout"] | None,
+    typer.Option(metavar="NAME", help="Put all new patients in train, validation or holdout."),
+]
+_ReplaceSimulated = Annotated[bool, typer.Option("--replace-simulated", help="Delete the simulated cohort.")]
+_Mix = Annotated[bool, typer.Option("--mix", help="Keep real and simulated scans together.")]
 
 _GATE_PATIENTS = 10
 _PATHS_SHOWN = 10
@@ -21,7 +33,8 @@ _WANTED = {"nac": "NAC", "ac": "AC", "ct": "CT", "organs": "organs", "lesions": 
 
 def import_scans(
     source: Annotated[
-        Path, typer.Argument(help="A folder tree or .zip of DICOM, or a .csv that lists files.")
+        Path,
+        typer.Argument(help="A folder or .zip of DICOM, PET-BIDS or autoPET; or a .csv that lists files."),
     ],
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Read and report; write nothing.")] = False,
     names: Annotated[
@@ -35,14 +48,15 @@ def import_scans(
             "May be repeated.",
         ),
     ] = None,
-    split: Annotated[
-        Literal["train", "validation", "holdout"] | None,
-        typer.Option(metavar="NAME", help="Put all new patients in train, validation or holdout."),
-    ] = None,
-    replace_simulated: Annotated[
-        bool, typer.Option("--replace-simulated", help="Delete the simulated cohort.")
+    split: _Split = None,
+    synthesise_nac: Annotated[
+        bool,
+        typer.Option(
+            "--synthesise-nac", help="Compute a NAC to train on, where there is only an AC and a CT."
+        ),
     ] = False,
-    mix: Annotated[bool, typer.Option("--mix", help="Keep real and simulated scans together.")] = False,
+    replace_simulated: _ReplaceSimulated = False,
+    mix: _Mix = False,
     show_sources: Annotated[
         bool, typer.Option("--show-sources", help="Print paths, which may name patients.")
     ] = False,
@@ -52,11 +66,66 @@ def import_scans(
     They go into data/, which DVC versions. The source is never changed. Run it again to resume or add to it.
     """
     from petgate.workflows.importing import ImportRequest, import_source
-    from petgate.workflows.workspace import Workspace, drop_untrainable
+    from petgate.workflows.workspace import Workspace
 
-    request = ImportRequest(source, names, tuple(prefer or ()), split, dry_run, mix, replace_simulated)
+    request = ImportRequest(
+        source, names, tuple(prefer or ()), split, dry_run, mix, replace_simulated, synthesise_nac
+    )
     workspace = Workspace.find()
-    report = import_source(workspace, request, progress)
+    _show_import(import_source(workspace, request, progress), workspace, dry_run, show_sources)
+
+
+def fetch(
+    collection: Annotated[str | None, typer.Argument(help="Its name. Without one, they are listed.")] = None,
+    patients: Annotated[int | None, typer.Option(min=1, metavar="N", help="Only the first so many.")] = None,
+    only: Annotated[
+        list[str] | None, typer.Option(metavar="ID", help="Only this patient or study UID. May be repeated.")
+    ] = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Show the series, size, licence and citation, with no network.")
+    ] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the list as JSON.")] = False,
+    split: _Split = None,
+    replace_simulated: _ReplaceSimulated = False,
+    mix: _Mix = False,
+    endpoint: Annotated[
+        str, typer.Option(metavar="URL", help="Of a mirror's S3 service.")
+    ] = "https://s3.amazonaws.com",
+) -> None:
+    """Download real paired scans from the NCI Imaging Data Commons, and import them.
+
+    No other command reaches out of this machine. Run it again to resume, or to add patients.
+    """
+    from petgate.cohort.public.index import read_collections
+
+    collections = read_collections(collection)
+    if collection is None:
+        return print_collections(collections, as_json)
+    exams = collections[0].select(patients, only or ())
+    print_public_exams(collections[0], exams, as_json, in_full=dry_run)
+    if dry_run:
+        return None
+
+    from petgate.workflows import fetching
+    from petgate.workflows.importing import ImportRequest
+    from petgate.workflows.workspace import Workspace
+
+    workspace = Workspace.find()
+    downloads = fetching.downloads_of(workspace, collections[0])
+    request = ImportRequest(downloads, split=split, mix=mix, replace_simulated=replace_simulated)
+    report, failures = fetching.fetch(workspace, collections[0], exams, endpoint, request, progress)
+    with redirect_stdout(sys.stderr if as_json else sys.stdout):
+        for failure in failures:
+            _say(f"Not downloaded: {failure}")
+        _say(f"The DICOM is kept in {os.path.relpath(downloads)}. Only another `fetch` reads it.")
+        _show_import(report, workspace, dry_run=False, show_sources=False)
+    if failures:
+        raise BadInput(collection, f"{len(failures)} of its exams could not be downloaded", "Run this again")
+
+
+def _show_import(report: "ImportReport", workspace: "Workspace", dry_run: bool, show_sources: bool) -> None:
+    from petgate.workflows.workspace import drop_untrainable
+
     outcomes = sorted(report.outcomes, key=lambda one: (one.pseudonym, int(one.folder.name[4:])))
     _show_exams(outcomes, report, show_sources)
     _show_skipped(report, show_sources)
@@ -92,10 +161,12 @@ def _show_exams(outcomes: list["ExamOutcome"], report: "ImportReport", show_sour
         )
     if outcomes:
         console.print(table)
+    with_nac = {row.nac.parent for row in report.cohort if row.nac}
     for one in outcomes:
         notes = list(one.notes)
         if one.prepared and "nac" not in one.columns:
-            notes.insert(0, "It has no NAC, so attenuation correction neither trains nor scores on it.")
+            no_nac = "It has no NAC, so attenuation correction neither trains nor scores on it."
+            notes.insert(0, "Its NAC is synthesised." if one.folder in with_nac else no_nac)
         if show_sources:
             notes.append(f"From {report.where(one.exam.origin)}")
         if notes:
@@ -114,10 +185,13 @@ def _show_skipped(report: "ImportReport", show_sources: bool) -> None:
 
 def _show_cohort(report: "ImportReport", dry_run: bool) -> None:
     from petgate.cohort.manifest import SPLITS
+    from petgate.cohort.synthesis import lacks_nac
 
     paired = Counter({row.patient: row.split for row in report.cohort if row.nac}.values())
     counts = ", ".join(f"{paired[split]} {split}" for split in SPLITS)
     _say(f"\nPatients with NAC and AC: {counts}.")
+    if count := sum(map(lacks_nac, report.cohort)):
+        _say(f"--synthesise-nac would give {count} more exams a NAC to train on, from their AC and CT.")
     if paired["holdout"] < _GATE_PATIENTS:
         _say(f"The gate needs {_GATE_PATIENTS} hold-out patients with lesions: until then no model can pass.")
     if report.old_table:

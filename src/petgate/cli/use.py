@@ -4,7 +4,7 @@ import errno
 import os
 import socket
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -41,7 +41,17 @@ def correct(
     ] = None,
 ) -> None:
     """Correct a scan for attenuation, without a CT."""
-    _apply("attenuation", model, nac, None, out, units, mu, allow_unvalidated=allow_unvalidated)
+    from petgate.models.apply import apply
+    from petgate.workflows.results import require_map_place, require_result_place, write_map, write_result
+
+    require_result_place("attenuation", out, nac, units=units)
+    if mu:
+        require_map_place(mu, out, nac)
+    result = apply(_deployed("attenuation", model), nac, allow_unvalidated=allow_unvalidated)
+    if mu:
+        write_map(result, mu, nac)
+    write_result(result, out, nac, units)
+    _conclude(result, f"{out} and {mu}" if mu else str(out))
 
 
 def serve(
@@ -140,51 +150,54 @@ def label(
     weight_kg: Annotated[float | None, typer.Option("--weight-kg", "--weight", help=_FOR_SUL)] = None,
     height_cm: Annotated[float | None, typer.Option("--height-cm", "--height", help=_FOR_SUL)] = None,
     sex: Annotated[str | None, typer.Option(help=f"M or F. {_FOR_SUL}")] = None,
+    min_volume: Annotated[
+        float | None,
+        typer.Option(metavar="ML", help="Of a focus in the table and the totals. Otherwise 1 mL."),
+    ] = None,
+    relabel: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="N=LABEL", help="Your own label for a focus, such as 3=normal. May be repeated."
+        ),
+    ] = None,
+    seg: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="For DICOM input: the foci as a SEG.")
+    ] = None,
+    rtstruct: Annotated[Path | None, typer.Option(metavar="FILE", help="Likewise, as an RTSTRUCT.")] = None,
 ) -> None:
-    """Label brain, heart, kidneys and bladder, and measure the uptake that is left."""
+    """Label brain, heart, kidneys and bladder, and list and measure the foci that are left."""
     from petgate.imaging.dicom.suv import Supplied
+    from petgate.models.apply import apply
+    from petgate.models.fepu.findings import Readout
+    from petgate.workflows.labels import require_export_places, write_exports
+    from petgate.workflows.results import require_result_place, write_result
 
-    supplied = Supplied(weight_kg, height_cm, sex and sex.upper())
-    _apply(
-        "fepu",
-        model,
+    supplied, readout = (
+        Supplied(weight_kg, height_cm, sex and sex.upper()),
+        Readout.of(min_volume, relabel or ()),
+    )
+    exports = {kind: file for kind, file in (("SEG", seg), ("RTSTRUCT", rtstruct)) if file}
+    require_result_place("fepu", out, pet, ct)
+    require_export_places(exports, pet, out)
+    result = apply(
+        _deployed("fepu", model),
         pet,
         ct,
-        out,
         threshold_suv=threshold,
         supplied=supplied,
+        readout=readout,
         allow_unvalidated=allow_unvalidated,
     )
+    write_exports(exports, result, pet)
+    names = ", ".join(path.name for path in (*write_result(result, out, pet), *exports.values()))
+    _print_foci(result)
+    _conclude(result, f"{out} ({names})")
 
 
-def _apply(
-    task: str,
-    model: str | None,
-    pet: Path,
-    ct: Path | None,
-    out: Path,
-    units: Units = Units.SUVBW,
-    mu: Path | None = None,
-    **options: Any,
-) -> None:
-    from petgate.workflows.results import require_map_place, require_result_place, write_map, write_result
-
-    require_result_place(task, out, pet, ct, units=units)
-    if mu:
-        require_map_place(mu, out, pet)
-
-    from petgate.models.apply import apply
-
-    result = apply(_deployed(task, model), pet, ct, **options)
-    if mu:
-        write_map(result, mu, pet)
-    names = ", ".join(path.name for path in write_result(result, out, pet, units))
-    if result.labelling:
-        _print_labels(result)
+def _conclude(result: "Result", written: str) -> None:
     for note in result.notes:
         console.print(note, style="yellow")
-    also = f" ({names})" if names else f" and {mu}" if mu else ""
-    console.print(f"Wrote {out}{also} with {result.standing}.", soft_wrap=True)
+    console.print(f"Wrote {written} with {result.standing}.", soft_wrap=True)
 
 
 def _deployed(task: str, model: str | None) -> "Deployed":
@@ -201,17 +214,20 @@ def _deployed(task: str, model: str | None) -> "Deployed":
     return Deployment(Store(Workspace.find().root), task, model).current()
 
 
-def _print_labels(result: "Result") -> None:
-    from petgate.workflows.results import summarise_labels, totals_by_label
+def _print_foci(result: "Result") -> None:
+    from petgate.workflows.labels import LabelSummary
 
-    summary, findings = summarise_labels(result)
-    table = new_table("Label", "Regions", "Volume, mL", "SUVmax")
-    for total in totals_by_label(findings):
-        table.add_row(total.label.word, str(total.regions), f"{total.volume_ml:.1f}", f"{total.suvmax:.1f}")
-    console.print(table)
-    sul = f", SUL {summary.threshold_sul:.2f}" if summary.threshold_sul else ""
-    console.print(f"Threshold: SUV {summary.threshold_suv:.2f}{sul} ({summary.reference}).")
-    console.print(
-        f"Tumour volume: {summary.tumour_volume_ml:.1f} mL; lesion glycolysis: {summary.tumour_tlg:.0f}. "
-        f"Ureters, bowel, brown fat and doubtful regions ({summary.doubtful_regions}) count in it."
+    assert result.findings
+    summary, table = (
+        LabelSummary.of(result),
+        new_table("Focus", "Label", "mL", "SUVmax", "SUVpeak", "Look at it"),
     )
+    for row in result.findings.rows:
+        figures = (f"{value:.1f}" for value in (row.volume_ml, row.suvmax, row.suvpeak))
+        table.add_row(str(row.region), row.label, *figures, row.flag)
+    totals = new_table("Tumour within", "Volume (MTV), mL", "Glycolysis (TLG)")
+    for convention, volume_ml, tlg in summary.totals:
+        totals.add_row(convention, f"{volume_ml:.1f}", f"{tlg:.0f}")
+    sul = f", SUL {summary.threshold_sul:.2f}" if summary.threshold_sul else ""
+    console.print(table, totals)
+    console.print(f"Threshold: SUV {summary.threshold_suv:.2f}{sul} ({summary.reference}). {summary.scope}")

@@ -27,16 +27,17 @@ from petgate.cohort.manifest import (
 )
 from petgate.cohort.study import Study, read_lesions, read_organs, read_suv
 from petgate.errors import BadInput
+from petgate.imaging.body import AIR_HU
 from petgate.imaging.labels import Organ
 from petgate.imaging.read import on_grid, read_ct, read_labels
-from petgate.imaging.volume import Volume
+from petgate.imaging.volume import Volume, resample
 from petgate.outputs import INTERNAL, write_text
 from petgate.quantify.agreement import agreement
 from petgate.quantify.alignment import lesion_misfit, organ_alignment
 from petgate.quantify.outline import appearance, deepening
 from petgate.quantify.percist import Conditions, why_not_comparable
 from petgate.settings import Record, read_settings
-from petgate.workers import OnProgress, quietly
+from petgate.workers import OnProgress, quietly, threads
 
 T = TypeVar("T")
 Facts = dict[str, Any]
@@ -60,7 +61,7 @@ NUMBERS = (
     ),
     *("tissue_suv", "liver_suv", "nac_ac_correlation", "deepening"),
     *("organs_shift_mm", "organs_mirror_gain", "organs_edges_seen", "vague_organs_edges_seen"),
-    *("kidney_sides_mm", "lesion_misfit"),
+    *("kidney_sides_mm", "lesion_misfit", "diaphragm_mm"),
 )
 
 
@@ -84,10 +85,11 @@ def _measure(cohort: Cohort, scans: Sequence[Scan], report: OnProgress) -> pd.Da
     """A row of facts for each of `scans`, indexed by its line. A fact that cannot be had is left out."""
     rows: dict[int, Facts] = {}
     signatures = []
-    for scan in scans:
-        rows[scan.line], images = _measure_scan(scan)
-        signatures.append((scan.line, images))
-        report(len(rows), len(scans))
+    with threads() as workers:
+        for scan, (facts, images) in zip(scans, workers.map(_measure_scan, scans), strict=True):
+            rows[scan.line] = facts
+            signatures.append((scan.line, images))
+            report(len(rows), len(scans))
     for line, earlier in repeats(signatures).items():
         rows[line]["copy_of_line"] = earlier
     any_real = any(facts.get("simulated") is False for facts in rows.values())
@@ -133,13 +135,14 @@ def _measure_scan(scan: Scan) -> tuple[Facts, list[ImageSignature]]:
         attempt("organs", read_labels, scan.organs)
         attempt("lesions", read_labels, scan.lesions)
         return facts, signatures
-    facts |= _pet_facts(ac, nac and attempt("nac", on_grid, nac, ac, scan.nac))
+    nac, ct = nac and attempt("nac", on_grid, nac, ac, scan.nac), ct and resample(ct, ac, outside=AIR_HU)
+    facts |= _pet_facts(ac, nac)
     organs = attempt("organs" if scan.organs else "ct", read_organs, scan, ac, ct)
     lesions = attempt("lesions", read_lesions, scan, ac)
     nothing = np.zeros(ac.array.shape, np.uint16)
-    study = Study(
-        scan, ac, nac, nothing if organs is None else organs, nothing if lesions is None else lesions
-    )
+    organ_map, lesion_map = (nothing if found is None else found for found in (organs, lesions))
+    study = Study(scan, ac, nac, organ_map, lesion_map, ct=ct)
+    facts["diaphragm_mm"] = abs(study.diaphragm_offset_mm)
     facts["conditions"] = study.conditions
     if study.lesions.any():
         facts["lesion_misfit"] = lesion_misfit(ac.array, study.lesion_parts, study.organs, ac.spacing_mm)
@@ -225,7 +228,7 @@ def require_checked(
         BadInput: With the first few errors.
     """
     cohort = read_cohort(path)
-    scans = cohort.split(*splits) if splits else cohort.scans
+    scans = cohort.split(*splits or ())
     certificate = _certificate(cohort, scans, suite)
     if not (certificate and certificate.exists()) and (
         errors := check_cohort(path, suite, report, splits).errors
@@ -237,7 +240,7 @@ def require_checked(
         raise BadInput(
             path, cause, f"{errors[0].remedy}. `petgate check` lists every problem with its remedy"
         )
-    return CheckedCohort(Cohort(path, scans))
+    return CheckedCohort(Cohort(path, scans if splits else cohort.scans))
 
 
 def check_cohort(
@@ -254,7 +257,7 @@ def check_cohort(
     expectations = read_settings(suite, list[_Expectation])
     cohort, errors = parse_cohort(path)
     warnings: list[Problem] = []
-    wanted = cohort.split(*splits) if splits else cohort.scans
+    wanted = cohort.split(*splits or ())
     certificate = _certificate(cohort, wanted, suite)  # first, or a file that changes meanwhile would get one
     facts = _measure(cohort, wanted, report)
     scans = {scan.line: scan for scan in cohort.scans}

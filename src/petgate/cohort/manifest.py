@@ -15,7 +15,8 @@ from typing import Any
 from petgate import hashing
 from petgate.cohort.table import Row, as_text, read_table
 from petgate.errors import BadInput
-from petgate.imaging.volume import tracer_name
+from petgate.imaging.nifti import read_provenance
+from petgate.imaging.volume import SYNTHESISED, tracer_name
 from petgate.outputs import INTERNAL, writing
 
 SPLITS = ("train", "validation", "holdout")
@@ -26,8 +27,10 @@ COLUMNS = (
     *IMAGES,
     *("sex", "weight_kg", "height_cm", "day", "tracer", "dose_mbq", "uptake_min"),
     *ACQUISITION,
-    "age",
+    *("age", "exclude", "credit"),
 )
+#: Between the parts of a `credit`.
+CREDITS_APART = " // "
 #: Greater ages are rare enough to identify a patient, so `import` writes them as this.
 OLDEST_AGE = 90.0
 #: A value outside its range is in another unit, or mistyped.
@@ -38,14 +41,14 @@ RANGES = {
     "dose_mbq": (3, 3_000),
     "uptake_min": (0, 20_000),
 }
+_TICKS = {
+    **dict.fromkeys(("yes", "y", "x", "true", "1", "1.0"), True),
+    **dict.fromkeys(("no", "n", "false", "0", "0.0"), False),
+}
 _WORDS: dict[str, dict[str, str | bool | None]] = {
     "split": {"train": "train", "training": "train", "validation": "validation", "holdout": "holdout"},
     "sex": {"m": "M", "male": "M", "f": "F", "female": "F", "o": None, "other": None, "unknown": None},
-    "tof": {
-        **dict.fromkeys(("yes", "y", "true", "1", "1.0", "tof"), True),
-        **dict.fromkeys(("no", "n", "false", "0", "0.0", "nontof"), False),
-        "unknown": None,
-    },
+    "tof": {**_TICKS, "tof": True, "nontof": False, "unknown": None},
 }
 _CHOICES = {"split": SPLITS, "sex": ("M", "F", "O"), "tof": ("yes", "no")}
 _BLANKS = {"na", "n/a", "#n/a", "nan", "none", "null", "-"}
@@ -54,7 +57,10 @@ _DATE_SPELLINGS = (
     *(f"{start} {year}" for start in ("%d %m", "%m %d", "%d %b") for year in ("%Y", "%y")),
 )
 _PROBLEMS_SHOWN = 10
-_OTHER_HEADINGS = dict.fromkeys(("age_years", "age_yrs", "age_y", "age_in_years", "patient_age"), "age")
+_OTHER_HEADINGS = {
+    **dict.fromkeys(("age_years", "age_yrs", "age_y", "age_in_years", "patient_age"), "age"),
+    **dict.fromkeys(("excluded", "exclusion", "exclude_reason", "exclusion_reason"), "exclude"),
+}
 #: By the first letter of an age's unit, as in DICOM's 045Y.
 _PER_YEAR = {"y": 1, "m": 12, "w": 52.18, "d": 365.25}
 
@@ -95,6 +101,8 @@ class Scan:
     tof: bool | None = None
     voxel_mm: str | None = None  # for the reader; models go by the image
     age: float | None = None  # in years
+    exclude: str | None = None  # why nothing is to learn from this scan, or be scored on it
+    credit: str | None = None  # the licence and citation of public data, for reports
     line: int = 0  # in the CSV; messages and verdicts name this rather than the patient
     #: Each cell as it was typed, those of the user's own columns too, so that writing the row loses nothing.
     typed: Mapping[str, str] = field(default_factory=dict, compare=False, repr=False)
@@ -118,19 +126,26 @@ class Cohort:
     scans: tuple[Scan, ...]
 
     def split(self, *names: str) -> tuple[Scan, ...]:
-        return tuple(scan for scan in self.scans if scan.split in names)
+        """The rows of these splits, or without a name of any, that are not excluded."""
+        return tuple(scan for scan in self.scans if (scan.split in names or not names) and not scan.exclude)
+
+    def excluded(self, split: str) -> tuple[Scan, ...]:
+        return tuple(scan for scan in self.scans if scan.exclude and scan.split in (split, None))
 
     def rows_for(self, split: str, with_any: Sequence[str]) -> tuple[tuple[Scan, ...], tuple[int, ...]]:
         """A split's rows that fill one of the columns `with_any`, and the lines of those that do not.
 
         The rows come sorted, so that no result follows their order in the file. A cohort with no splits is
-        all hold-out.
+        all hold-out. A correction is never held to a NAC that was synthesised from its reference.
         """
-        scans = self.split(split) if any(scan.split for scan in self.scans) else self.scans
+        scans = self.split(split) if any(scan.split for scan in self.scans) else self.split()
         self.require(scans, "ac")
-        wanted = tuple(scan for scan in scans if any(getattr(scan, column) for column in with_any))
+        filled = wanted = [scan for scan in scans if any(getattr(scan, column) for column in with_any)]
+        if {"nac", "ac"} & set(with_any):
+            wanted = [scan for scan in filled if scan.split == "validation" or not is_synthesised(scan.nac)]
         if not wanted:
             cause = f"no row has the split {split} and {' or '.join(with_any)}"
+            cause += ", but for synthesised NACs, which are no evidence" * bool(filled)
             raise BadInput(self.path, cause, "Set some such patients aside")
         left_out = tuple(sorted({scan.line for scan in scans} - {scan.line for scan in wanted}))
         return tuple(sorted(wanted, key=lambda scan: (scan.identity, scan.visit))), left_out
@@ -142,6 +157,12 @@ class Cohort:
                     raise BadInput(
                         self.path, f"line {scan.line} has no {column}", "Fill it in, or delete the row"
                     )
+
+
+def is_synthesised(nac: Path | None) -> bool:
+    """By the header alone."""
+    provenance = nac and read_provenance(nac)
+    return bool(provenance and SYNTHESISED in provenance.notes)
 
 
 def read_cohort(path: Path) -> Cohort:
@@ -204,7 +225,7 @@ def write_cohort(path: Path, scans: Sequence[Scan]) -> None:
 
     def cell(scan: Scan, column: str) -> str:
         typed = scan.typed.get(column, "")
-        if column not in COLUMNS or (typed and _parse_cell(column, typed, path) == getattr(scan, column)):
+        if column not in COLUMNS or (typed and parse_cell(column, typed, path) == getattr(scan, column)):
             return typed
         if column == "age" and typed.casefold() not in {"", *_BLANKS} and _parse_age(typed) is None:
             return typed
@@ -262,13 +283,14 @@ def _parse_row(row: Row, path: Path, problems: list[Problem]) -> dict[str, Any]:
     values: dict[str, Any] = {}
     for column, text in row.cells.items():
         try:
-            values[column] = _parse_cell(column, text, path)
+            values[column] = parse_cell(column, text, path)
         except BadInput as error:
             problems.append(Problem(row.line, path, error.cause, error.remedy))
     return values
 
 
-def _parse_cell(column: str, text: str, path: Path) -> str | float | Path | None:
+def parse_cell(column: str, text: str, path: Path) -> str | float | Path | None:
+    """A cell of the table at `path`. Raises `BadInput` if it makes no sense in that column."""
     if column == "patient":
         return text
     if column == "visit":
@@ -285,7 +307,11 @@ def _parse_cell(column: str, text: str, path: Path) -> str | float | Path | None
         return path.parent / text.replace("\\", "/")
     if column == "age":
         return _parse_age(text)
-    if column in ACQUISITION:
+    if column == "exclude" and (ticked := _TICKS.get(text.casefold())) is not None:
+        if ticked:
+            raise BadInput(path, f"exclude is {text!r}", "Write the reason, which the report shows")
+        return None
+    if column in (*ACQUISITION, "exclude", "credit"):
         return " ".join(text.split())
     return tracer_name(text) if column == "tracer" else _parse_number(column, text, path)
 
@@ -332,5 +358,7 @@ def content_sha256(scans: Iterable[Scan], columns: Sequence[str]) -> str:
 
 def evidence_sha256(scans: Iterable[Scan]) -> str:
     """Of every cell that can move a figure in a verdict. Row order and file names do not count."""
-    columns = [column for column in COLUMNS if column not in ("split", "voxel_mm", "age")]
+    columns = [
+        column for column in COLUMNS if column not in ("split", "voxel_mm", "age", "exclude", "credit")
+    ]
     return content_sha256(sorted(scans, key=lambda scan: (scan.patient, scan.visit)), columns)

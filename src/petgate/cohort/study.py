@@ -1,5 +1,6 @@
 """A row of the cohort, read into memory on the grid of its corrected PET."""
 
+import math
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -14,11 +15,14 @@ from petgate.errors import BadInput
 from petgate.imaging.body import AIR_HU, organs_from_ct, outline, with_whole_body
 from petgate.imaging.labels import Label, Organ, connected_parts, is_binary
 from petgate.imaging.masks.anatomy import require_anatomy
+from petgate.imaging.masks.structure import ORGAN_OF_ROLE
 from petgate.imaging.read import on_grid, read_ct, read_labels, read_pet, require_suv
 from petgate.imaging.units import sul_per_suv
 from petgate.imaging.volume import Volume, resample
 from petgate.quantify import percist
+from petgate.quantify.diaphragm import diaphragm_offset_mm
 from petgate.quantify.tracking import LesionMap, Site, follow
+from petgate.quantify.vois import find_vois
 
 MAX_LESIONS = 1_000
 
@@ -37,6 +41,8 @@ class Study:
     regions: NDArray[np.uint16] | None = None
     #: The lesions of the patient's visits before this one, by visit. None for a patient who is seen once.
     earlier: Mapping[str, LesionMap] | None = None
+    #: The VOIs that no mask gives, by name. The maps hold those that the AC and the CT show.
+    automatic: frozenset[str] = frozenset()
 
     @property
     def simulated(self) -> bool:
@@ -52,6 +58,18 @@ class Study:
         return percist.Conditions(
             scan.uptake_min, scan.dose_mbq, header.tracer, header.scanner, header.reconstruction, header.tof
         )
+
+    @cached_property
+    def ct_hu(self) -> NDArray[np.float32] | None:
+        """The CT on the grid of `ac`."""
+        return resample(self.ct, self.ac, outside=AIR_HU).array if self.ct else None
+
+    @cached_property
+    def diaphragm_offset_mm(self) -> float:
+        """How far it lies lower in the CT than in the PET. NaN without a NAC, a CT and the lungs' base."""
+        if self.nac is None or self.ct_hu is None:
+            return math.nan
+        return diaphragm_offset_mm(self.nac.array, self.ct_hu, self.organs == Organ.LUNG, self.ac.spacing_mm)
 
     @cached_property
     def lesion_parts(self) -> NDArray[np.int32]:
@@ -81,7 +99,7 @@ class Study:
 
 
 def read_studies(
-    scans: Iterable[Scan], columns: Collection[str] = ("nac", "organs", "lesions")
+    scans: Iterable[Scan], columns: Collection[str] = ("nac", "organs", "lesions"), automatic: bool = False
 ) -> Iterator[Study]:
     """Read rows one at a time, patient by patient and earliest visit first.
 
@@ -89,10 +107,12 @@ def read_studies(
         scans: Each needs `ac`.
         columns: The further images to read, where a row has them. Without a mask, `organs` is outlined on the
             CT, or else on the PET. It always holds the whole of the body that the PET shows.
+        automatic: Whether to find the VOIs that the masks lack, if `columns` has `ct` and `lesions`. They
+            are regions to measure in, and no truth to learn labels from.
     """
     for visits in visits_by_patient(scans).values():
         binary = _binary_masks(visits if "lesions" in columns else ())
-        studies = (_read_study(scan, columns, scan in binary) for scan in visits)
+        studies = (_read_study(scan, columns, scan in binary, automatic) for scan in visits)
         yield from as_visits(studies) if len(visits) > 1 and "lesions" in columns else studies
 
 
@@ -105,17 +125,37 @@ def as_visits(studies: Iterable[Study]) -> Iterator[Study]:
             earlier = earlier | {study.scan.visit: study.lesion_map}
 
 
-def _read_study(scan: Scan, columns: Collection[str], binary: bool) -> Study:
+def _read_study(scan: Scan, columns: Collection[str], binary: bool, automatic: bool) -> Study:
     ac = read_suv(scan, "ac")
     nac = on_grid(read_suv(scan, "nac"), ac, scan.nac) if scan.nac and "nac" in columns else None
     ct = read_ct(scan.ct) if scan.ct and "ct" in columns else None
+    if automatic := automatic and "lesions" in columns:
+        ct = ct and resample(ct, ac, outside=AIR_HU)  # once, for all that needs it
     organs = lesions = np.zeros(ac.array.shape, np.uint16)
-    if "organs" in columns:
+    if "organs" in columns or (automatic and not scan.lesions):
         organs = with_whole_body(read_organs(scan, ac, ct), ac)
     if "lesions" in columns:
         lesions = read_lesions(scan, ac, binary)
     regions = read_regions(scan.regions, ac) if scan.regions and "regions" in columns else None
-    return Study(scan, ac, nac, organs, lesions, scan.lesions is not None, ct, regions)
+    study = Study(scan, ac, nac, organs, lesions, scan.lesions is not None, ct, regions)
+    return _with_automatic_vois(study) if automatic and organs.any() else study
+
+
+def _with_automatic_vois(study: Study) -> Study:
+    """From the reference and the CT alone, so that no prediction can move them."""
+    ac, organs, lesions = study.ac, study.organs, study.lesions
+    drawn = {organ for organ in Organ if study.scan.organs and organ in organs}
+    if study.ct:
+        if study.scan.organs and Organ.LUNG not in drawn:
+            organs = organs.copy()
+            organs[(organs_from_ct(study.ct) == Organ.LUNG) & (organs == Organ.REST)] = Organ.LUNG
+        if ac.provenance.tracer in (None, "FDG"):
+            given = lesions if study.lesions_drawn else None
+            vois = find_vois(ac.array, study.ct.array, organs, given, ac.spacing_mm, Organ.LUNG in drawn)
+            organs, lesions = vois.organs, vois.lesions
+    automatic = {name for name, organ in ORGAN_OF_ROLE.items() if organ not in drawn and organ in organs}
+    automatic |= {"lesion"} if lesions.any() and not study.lesions_drawn else set()
+    return replace(study, organs=organs, lesions=lesions, automatic=frozenset(automatic))
 
 
 def read_suv(scan: Scan, column: str) -> Volume:

@@ -9,6 +9,7 @@ import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
+from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
@@ -100,8 +101,23 @@ class Sheet:
             colouring["cmap"] = matplotlib.colormaps[colouring["cmap"]].with_extremes(bad=_WITHHELD)
         return self.axes.imshow(as_read(plane), extent=(left, left + width, top + height, top), **colouring)
 
-    def title(self, text: str, x_mm: float) -> None:
-        self.axes.annotate(text, (x_mm, 0), (0, 4), textcoords="offset points", ha="center", size=9.5)
+    def outline(
+        self,
+        mask: NDArray[np.bool_],
+        normal: int,
+        spacing_mm: Sequence[float],
+        corner_mm: tuple[float, float],
+        colour: str,
+    ) -> None:
+        """Along the edges of a plane's voxels, as `show` lays them out."""
+        padded = np.pad(as_read(mask), 1)
+        edges = [[(x, y - 1), (x, y)] for y, x in np.argwhere(np.diff(padded, axis=1))]
+        edges += [[(x - 1, y), (x, y)] for y, x in np.argwhere(np.diff(padded, axis=0))]
+        in_mm = np.reshape(edges, (-1, 2, 2)) * [spacing_mm[axis] for axis in IN_PLANE[normal]] + corner_mm
+        self.axes.add_collection(LineCollection(list(in_mm), colors=colour, linewidths=0.8), autolim=False)
+
+    def title(self, text: str, x_mm: float, y_mm: float = 0) -> None:
+        self.axes.annotate(text, (x_mm, y_mm), (0, 4), textcoords="offset points", ha="center", size=9.5)
 
     def scale_bar(self, x_mm: float, y_mm: float, length_mm: float) -> None:
         self.axes.plot([x_mm, x_mm + length_mm], [y_mm, y_mm], color="black", linewidth=2, clip_on=False)

@@ -279,9 +279,13 @@ def none_of(name: str, lines: Iterable[int] | None, otherwise: Outcome = "fail")
         note = "the cohort lists no training scans to check against"
         return check(name, math.nan, "<=", 0, otherwise="not_assessed", note=note)
     found = sorted(lines)
-    shown = ", ".join(map(str, found[:_LINES_SHOWN])) + (" and more" if len(found) > _LINES_SHOWN else "")
-    note = f"cohort line{'s' * (len(found) > 1)} {shown}" if found else ""
-    return check(name, len(found), "<=", 0, otherwise=otherwise, note=note)
+    return check(name, len(found), "<=", 0, otherwise=otherwise, note=cohort_lines(found))
+
+
+def cohort_lines(lines: Sequence[int]) -> str:
+    """The first few, in words."""
+    shown = ", ".join(map(str, lines[:_LINES_SHOWN])) + " and more" * (len(lines) > _LINES_SHOWN)
+    return f"cohort line{'s' * (len(lines) > 1)} {shown}" if lines else ""
 
 
 def no_leakage(overlap: Overlap) -> Iterator[Check]:

@@ -9,21 +9,24 @@ from typing import Any
 
 from petgate.cohort.check import CheckedCohort
 from petgate.cohort.leakage import ScanSignatures, TrainingRecord, find_overlap, signatures_of
-from petgate.cohort.manifest import Scan, evidence_sha256, visits_by_patient
+from petgate.cohort.manifest import CREDITS_APART, Scan, evidence_sha256, visits_by_patient
 from petgate.cohort.study import Study, read_studies
 from petgate.errors import Refused, naming
+from petgate.evaluation.exclusions import exclusions, note_as_scored
 from petgate.evaluation.gate import Limits, Policy, Scores, none_of
 from petgate.evaluation.report import Evaluation, draw_pictures
 from petgate.evaluation.task import Gallery, Spoiled, Task, task_named
-from petgate.evaluation.verdict import Decision, Hashes, Verdict
+from petgate.evaluation.verdict import Decision, Hashes, SecondDecision, Verdict
 from petgate.models.domain import Domain, Traits
 from petgate.models.lineage import inputs_of
-from petgate.models.model import THE_CT, Model, Prediction, Signature
+from petgate.models.model import THE_CT, Inputs, Model, Prediction, Signature
 from petgate.models.stored import PredictionFolder
 from petgate.workers import IN_PROCESS, OnProgress, Workers, quietly
 
 #: Gives a scan's predictions by name. Workers are sent it, so it holds no model in memory.
 _Predict = Callable[[Study], Iterable[tuple[str, Prediction | None]]]
+#: The names of a candidate's predictions. Use without a CT needs evidence of its own.
+_AS_GIVEN, _WITHOUT_CT = "as given", "without a CT"
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,8 @@ class Holdout:
     scans: tuple[Scan, ...]
     left_out: tuple[int, ...]  # lines of the split that lack what the task needs
     checked: CheckedCohort
+    excluded: tuple[Scan, ...] = ()
+    scored_by_others: frozenset[str] = frozenset()  # the `Hashes.scans` of earlier verdicts
 
     @classmethod
     def of(
@@ -48,7 +53,9 @@ class Holdout:
             needs_input: False where no model runs, so that a row without a NAC counts too.
         """
         columns = task.signature.columns if needs_input or task.signature.corrected else ("ac",)
-        return cls(task.name, *checked.cohort.rows_for(split, columns), checked)
+        return cls(
+            task.name, *checked.cohort.rows_for(split, columns), checked, checked.cohort.excluded(split)
+        )
 
     @property
     def task(self) -> Task:
@@ -107,18 +114,26 @@ def evaluate(
         holdout=evidence_sha256(holdout.scans),
         policy=policy.sha256,
         code=task.code_sha256,
+        scans=note_as_scored(holdout.scans),
     )
-    predict = partial(_predict, candidate, task.signature)
+    also_without_ct = task.signature.takes_ct and any(scan.ct for scan in holdout.scans)
+    predict = partial(_predict, candidate.model, task.signature, also_without_ct)
     scans: list[_ScoredScan] = []
     gallery = None
-    for scan in _score(holdout, predict, policy, report, workers, with_gallery=True):
+    for scan in _score(holdout, predict, policy, report, workers):
         gallery = gallery + scan.gallery if gallery else scan.gallery
         scans.append(replace(scan, gallery=None))
-    scores = _collect(task, scans, policy, candidate.training)[candidate.name]
-    decision = task.gate.decide(scores)
+    collected = _collect(task, scans, policy, candidate.training)
+    scores = collected[_AS_GIVEN]
+    decision, without_ct = task.gate.decide(scores), None
     # So that emptying a cell does not make a scan vanish without trace.
     omitted = none_of("hold-out rows that lack this task's images", holdout.left_out, "not_assessed")
     traits = [scan.traits for scan in scans if scan.traits]
+    domain = Domain.spanning(traits, task.signature.corrected) if traits else None
+    if domain and _WITHOUT_CT in collected:
+        alone = task.gate.decide(collected[_WITHOUT_CT])
+        without_ct = SecondDecision(verdict=alone.verdict, reason=alone.reason, checks=alone.checks)
+        domain = domain.model_copy(update={"with_ct": (False,) * (alone.verdict == "pass") + (True,)})
     verdict = Verdict(
         task=task.name,
         verdict=decision.verdict,
@@ -132,10 +147,16 @@ def evaluate(
         checks=(*decision.checks, omitted.model_copy(update={"rule": "evidence"})),
         hashes=hashes,
         rules=dict(policy.limits),
-        domain=Domain.spanning(traits, task.signature.corrected) if traits else None,
+        domain=domain,
+        excluded=exclusions(holdout.excluded, holdout.scored_by_others),
+        credits=tuple(
+            sorted({part for s in holdout.scans if s.credit for part in s.credit.split(CREDITS_APART)})
+        ),
+        without_ct=without_ct,
         **task.results.of(scores, gallery).model_dump(mode="json"),
     )
-    return Evaluation(verdict, scores.tables, cache(partial(draw_pictures, verdict, scores, gallery)))
+    draw = cache(partial(draw_pictures, verdict, scores, gallery))
+    return Evaluation(verdict, scores.tables, draw, {scan.line: scan for scan in holdout.excluded})
 
 
 def selftest(holdout: Holdout, policy: Policy, report: OnProgress = quietly) -> dict[str, Decision]:
@@ -147,16 +168,24 @@ def selftest(holdout: Holdout, policy: Policy, report: OnProgress = quietly) -> 
         chosen.extend([study.scan] * bool(study.lesions.any()))
         return task.known_bad(Spoiled(study, patients.index(study.scan.patient), chosen[:1] == [study.scan]))
 
-    scans = list(_score(holdout, spoil, policy, report, IN_PROCESS, with_gallery=False))
+    scans = list(_score(holdout, spoil, policy, report, IN_PROCESS))
     return {name: task.gate.decide(scores) for name, scores in _collect(task, scans, policy, None).items()}
 
 
-def _predict(candidate: Candidate, signature: Signature, study: Study) -> list[tuple[str, Prediction | None]]:
-    try:
-        with naming(study.scan.ct, THE_CT):
-            return [(candidate.name, candidate.model.predict(inputs_of(study, signature)))]
-    except Refused:
-        return [(candidate.name, None)]
+def _predict(
+    model: Model, signature: Signature, also_without_ct: bool, study: Study
+) -> Iterator[tuple[str, Prediction | None]]:
+    def predict(inputs: Inputs) -> Prediction | None:
+        try:
+            with naming(study.scan.ct, THE_CT):
+                return model.predict(inputs)
+        except Refused:
+            return None
+
+    inputs = inputs_of(study, signature)
+    yield _AS_GIVEN, (as_given := predict(inputs))
+    if also_without_ct:
+        yield _WITHOUT_CT, predict(replace(inputs, ct=None)) if inputs.ct else as_given
 
 
 def _score(
@@ -165,10 +194,9 @@ def _score(
     policy: Policy,
     report: OnProgress,
     workers: Workers,
-    with_gallery: bool,
 ) -> Iterator[_ScoredScan]:
     # A patient at a time: how lesions are numbered depends on all of the visits.
-    score_visits = partial(_score_visits, holdout.task_name, predict, policy.limits, with_gallery)
+    score_visits = partial(_score_visits, holdout.task_name, predict, policy.limits)
     patients = workers.map(score_visits, list(visits_by_patient(holdout.scans).values()))
     for done, scan in enumerate(chain.from_iterable(patients), 1):
         yield scan
@@ -176,14 +204,15 @@ def _score(
 
 
 def _score_visits(
-    task_name: str, predict: _Predict, limits: Limits, with_gallery: bool, visits: Sequence[Scan]
+    task_name: str, predict: _Predict, limits: Limits, visits: Sequence[Scan]
 ) -> list[_ScoredScan]:
     task, scored = task_named(task_name), []
-    for study in read_studies(visits, task.columns):
+    for study in read_studies(visits, task.columns, automatic=not task.signature.corrected):
         scorer, scores, gallery = task.scorer(study, limits), {}, None
         for name, prediction in predict(study):
             scores[name] = scorer.score(prediction)
-            gallery = scorer.gallery(prediction, scores[name]) if with_gallery else None
+            if name == _AS_GIVEN:
+                gallery = scorer.gallery(prediction, scores[name])
         has_input = task.signature.corrected or study.nac
         traits = Traits.of(inputs_of(study, task.signature)) if has_input else None
         scored.append(_ScoredScan(scores, gallery, signatures_of(study), traits, study.simulated))

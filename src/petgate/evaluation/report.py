@@ -4,7 +4,7 @@ import json
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from os import PathLike
 from pathlib import Path
@@ -12,10 +12,20 @@ from pathlib import Path
 import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from petgate.cohort.manifest import Scan
 from petgate.errors import BadInput
 from petgate.evaluation.gate import Rule, Scores, Tables
 from petgate.evaluation.tables import USERS_TEXT, figure, p_value, words, write_tables
-from petgate.evaluation.task import Gallery, Picture, Task, loosened, policy_in_words, results_of, task_named
+from petgate.evaluation.task import (
+    Gallery,
+    Picture,
+    Task,
+    loosened,
+    notes_on,
+    policy_in_words,
+    results_of,
+    task_named,
+)
 from petgate.evaluation.verdict import Check, Verdict
 from petgate.outputs import OutputKind, header_pattern, require_replaceable, starts_like, writing
 
@@ -31,6 +41,7 @@ class Evaluation:
     verdict: Verdict
     tables: Tables  # each becomes a CSV of that name; `metrics` has a row for every scan
     draw: Callable[[], Sequence[Picture]]  # slow the first time
+    excluded: Mapping[int, Scan] = field(default_factory=dict)  # by line, for their reasons
     named: bool = True  # whether it tells who the patients are
 
     def pictures(self) -> list[Picture]:
@@ -50,6 +61,8 @@ class Evaluation:
                 name: (rule.title, RuleTable.of(verdict, name, task.vois)) for name, rule in rules.items()
             },
             faults=faults(verdict, rules),
+            notes=notes_on(verdict),
+            excluded=self.excluded,
             pictures={picture.name: picture for picture in pictures},
             withheld=len(pictures) < len(self.draw()),
             scans={
@@ -85,7 +98,7 @@ class Evaluation:
             )
             for name, table in self.tables.items()
         }
-        return replace(self, tables=tables, named=False)
+        return replace(self, tables=tables, excluded={}, named=False)
 
     def without_pictures(self) -> "Evaluation":
         return replace(self, draw=tuple)

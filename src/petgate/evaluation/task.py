@@ -13,7 +13,7 @@ import pandas as pd
 from petgate import hashing
 from petgate.cohort.study import Study
 from petgate.evaluation import statistics
-from petgate.evaluation.gate import Gate, Limits, Scores, Tables
+from petgate.evaluation.gate import Gate, Limits, Scores, Tables, cohort_lines
 from petgate.evaluation.tables import TextTable
 from petgate.evaluation.verdict import Verdict
 from petgate.models.domain import Domain
@@ -66,6 +66,10 @@ class Results(Record):
     @abstractmethod
     def table(self) -> TextTable:
         """For the terminal."""
+
+    def notes(self, scans: int) -> list[str]:
+        """What a reader must know about these figures, in sentences."""
+        return []
 
     def completed(self, domain: Domain) -> Domain:
         """The verdict's domain, with any fact that it lacks and that these figures show."""
@@ -148,6 +152,20 @@ def task_named(name: str) -> Task:
 def results_of(verdict: Verdict) -> Any:
     """The task's own figures in a verdict, as its `Results`."""
     return task_named(verdict.task).results.model_validate(verdict.model_extra)
+
+
+def notes_on(verdict: Verdict) -> list[str]:
+    """What a reader must know about a verdict's evidence, in sentences."""
+    notes = results_of(verdict).notes(verdict.scans)
+    if lines := [one.line for one in verdict.excluded or ()]:
+        late = [one.line for one in verdict.excluded or () if one.after_scoring]
+        notes.append(f"Scans excluded: {len(lines)} of {len(lines) + verdict.scans} ({cohort_lines(lines)}).")
+        notes += [
+            f"Excluded after a model had been scored on them: {len(late)} ({cohort_lines(late)})."
+        ] * bool(late)
+    if alone := verdict.without_ct:
+        notes.append(f"On the PET alone: {alone.verdict}. {alone.reason}")
+    return notes
 
 
 def loosened(verdict: Verdict) -> list[str]:

@@ -70,6 +70,22 @@ class Hashes(Record):
     holdout: str
     policy: str  # its limits
     code: str | None = if_known()  # that read, predicted and scored
+    scans: tuple[str, ...] | None = if_known()  # the start of each reference's, to know it again
+
+
+class Exclusion(Record):
+    """A row of the hold-out with a reason in `exclude`. That is free text, and so stays out of a verdict."""
+
+    line: int
+    after_scoring: bool  # some model had been scored on it
+
+
+class SecondDecision(Record):
+    """The gate's decision on the same scans, with less given to the model."""
+
+    verdict: Literal["pass", "fail", "insufficient"]
+    reason: str
+    checks: tuple[Check, ...]
 
 
 @dataclass(frozen=True)
@@ -103,6 +119,9 @@ class Verdict(Record):
     hashes: Hashes
     rules: dict[str, Any]
     domain: Domain | None
+    excluded: tuple[Exclusion, ...] | None = if_known()
+    credits: tuple[str, ...] | None = if_known()  # of public data
+    without_ct: SecondDecision | None = if_known()  # for a task whose models take a CT
     petgate: str = petgate.__version__
 
     @property

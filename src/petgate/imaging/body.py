@@ -11,7 +11,7 @@ from petgate.imaging.labels import Organ
 from petgate.imaging.volume import Volume, resample
 
 AIR_HU = -1000.0
-_TISSUE_HU = -350.0
+TISSUE_HU = -350.0
 #: Anything thinner is couch, mattress or cable.
 _THINNEST_LIMB_MM = 14.0
 #: Parts under this share of the largest are not the body (arms that never touch the trunk are above it).
@@ -30,11 +30,11 @@ _BLUR_MM, _LEAST_MISSING_ML = 20.0, 50.0
 
 def body_mask(ct: Volume) -> NDArray[np.bool_]:
     """The patient, air-filled parts included, without the couch, on the grid of a CT in HU."""
-    filled = _fill_slices(ct.array > _TISSUE_HU)
+    filled = _fill_slices(ct.array > TISSUE_HU)
     # The couch is a thin shell, which filling would make solid: open the tissue, then fill that.
     width = [2 * round(_THINNEST_LIMB_MM / 2 / mm) + 1 for mm in ct.spacing_mm[:2]] + [1]
-    air = filled & (ct.array <= _TISSUE_HU)
-    solid = (ct.array > _TISSUE_HU) | _lung_like(ct, air)
+    air = filled & (ct.array <= TISSUE_HU)
+    solid = (ct.array > TISSUE_HU) | _lung_like(ct, air)
     core = ndimage.maximum_filter(ndimage.minimum_filter(solid, width), width)
     parts, _ = ndimage.label(core)
     sizes = np.bincount(parts.ravel())
@@ -47,7 +47,7 @@ def organs_from_ct(ct: Volume) -> NDArray[np.uint8]:
     """An organ map that holds only the lungs and the rest of the body, on the grid of a CT in HU."""
     body = body_mask(ct)
     organs = body.astype(np.uint8) * np.uint8(Organ.REST)
-    organs[_lung_like(ct, body & (ct.array <= _TISSUE_HU))] = Organ.LUNG
+    organs[_lung_like(ct, body & (ct.array <= TISSUE_HU))] = Organ.LUNG
     return organs
 
 

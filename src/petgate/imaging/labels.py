@@ -52,6 +52,7 @@ class Label(IntEnum):
     KIDNEY_RIGHT = 6
     BLADDER = 8
     BONE = 9
+    NORMAL = 10  # physiological but in none of these organs, such as bowel; only a reader gives it
 
     @property
     def word(self) -> str:
@@ -63,3 +64,14 @@ CLASSES = (Label.OTHER, Label.BRAIN, Label.BLADDER, Label.HEART, Label.KIDNEY_LE
 ORGANS = CLASSES[1:]
 #: Where disease must end up.
 SUSPECT = (Label.OTHER, Label.BONE)
+#: Red, green and blue, wherever labels are shown. Later ones are drawn on top.
+COLOURS = {
+    Label.BONE: (230, 159, 0),
+    Label.NORMAL: (143, 168, 70),
+    Label.BRAIN: (93, 58, 155),
+    Label.HEART: (204, 121, 167),
+    Label.KIDNEY_LEFT: (0, 114, 178),
+    Label.KIDNEY_RIGHT: (86, 180, 233),
+    Label.BLADDER: (0, 158, 115),
+    Label.OTHER: (213, 43, 0),
+}

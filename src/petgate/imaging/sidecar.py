@@ -11,6 +11,7 @@ from petgate.imaging.nifti import beside
 from petgate.imaging.volume import Provenance
 
 _LONGEST = 128
+_NO_JSON, _MEND = "it is no JSON object in UTF-8", "Mend it, or move it away from the image"
 
 
 class _Sidecar(BaseModel):
@@ -46,15 +47,19 @@ def with_sidecar(provenance: Provenance, image: Path) -> Provenance:
     if not (file := beside(image, ".json")).is_file():
         return provenance
     try:
-        sidecar = _Sidecar.model_validate_json(file.read_text("utf-8-sig"))
-    except (OSError, UnicodeError, ValidationError) as error:
-        where = error.errors()[0]["loc"][:1] if isinstance(error, ValidationError) else ()
-        cause = (
-            f"its {where[0]} is not of the kind that BIDS gives it"
-            if where
-            else "it is no JSON object in UTF-8"
-        )
-        raise BadInput(file, cause, "Mend it, or move it away from the image") from None
+        return with_settings(provenance, file.read_text("utf-8-sig"), file)
+    except (OSError, UnicodeError):
+        raise BadInput(file, _NO_JSON, _MEND) from None
+
+
+def with_settings(provenance: Provenance, text: str, file: Path) -> Provenance:
+    """As `with_sidecar`, from the JSON `text` of that file."""
+    try:
+        sidecar = _Sidecar.model_validate_json(text)
+    except ValidationError as error:
+        where = error.errors()[0]["loc"][:1]
+        cause = f"its {where[0]} is not of the kind that BIDS gives it" if where else _NO_JSON
+        raise BadInput(file, cause, _MEND) from None
     tof = named_tof(sidecar.method or "", "") if sidecar.tof is None else sidecar.tof
     return replace(
         provenance,

@@ -25,6 +25,8 @@ GRID_TOLERANCE_MM = 0.2
 VOXEL_RANGE_MM = (0.05, 50.0)
 
 RAS = ("R", "A", "S")
+#: Among the notes of a NAC that was computed from an AC and its CT.
+SYNTHESISED = "synthesised"
 
 
 class Mark(StrEnum):
@@ -35,6 +37,7 @@ class Mark(StrEnum):
     FAILED = "failed"  # the model is the champion, but its latest verdict is not a pass
     LOOSENED = "loosened"  # the model was judged under a looser policy than the default
     NO_CT = "noCT"  # labelled from the PET alone
+    RELABELLED = "relabelled"  # a reader has changed some of the model's labels
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ from petgate.models.domain import FACT_NAMES, Domain, Fitness, Traits
 from petgate.models.model import SIGNATURES, THE_CT, Inputs, Model
 
 if TYPE_CHECKING:
+    from petgate.models.fepu.findings import Findings, Readout
     from petgate.models.fepu.model import Labelling
 
 #: Models resample to a grid of their own, so this bounds their memory. A total-body PET spans 0.7×0.7×2 m.
@@ -72,6 +73,7 @@ class Result:
     remarks: list[str]  # all else that its reader must know
     sul_per_suv: float | None  # None without weight, height and sex
     mu: Volume | None = None  # the attenuation per mm behind a correction, if the model makes one
+    findings: "Findings | None" = None  # the foci behind labels
 
     @property
     def notes(self) -> list[str]:
@@ -86,6 +88,7 @@ def apply(
     *,
     threshold_suv: float | None = None,
     supplied: Supplied | None = None,
+    readout: "Readout | None" = None,
     allow_unvalidated: bool = False,
 ) -> Result:
     """Check that a model is fit for a scan, run it, and mark what it gives.
@@ -96,6 +99,7 @@ def apply(
         ct: Likewise, in Hounsfield units, for a task that takes one.
         threshold_suv: For labelling, the lowest SUVbw to label. Otherwise PERCIST's.
         supplied: Weight, height and sex, in place of a DICOM header's.
+        readout: For labelling, the least volume of a focus in the table, and a reader's own labels.
         allow_unvalidated: Run on a scan unlike the model's evidence, and mark the result. The scan must still
             be on the scale of that evidence.
 
@@ -127,9 +131,15 @@ def apply(
     marks = dict.fromkeys(scan.provenance.marks, "so is the image that it was made from") | deployed.marks()
     if fitness.objections:
         marks[Mark.UNVALIDATED] = "; ".join(fitness.objections)
-    made = replace(scan.provenance, corrected=True)
-    if prediction.labelling:  # a label map is no PET image
-        made = Provenance(made.simulated, notes=made.notes, unknown=made.unknown)
+    made, voxels, findings = replace(scan.provenance, corrected=True), prediction.voxels, None
+    if prediction.labelling:
+        from petgate.models.fepu.findings import Readout, read_out
+
+        findings = read_out(prediction.labelling, scan, to_sul, readout or Readout())
+        made = Provenance(made.simulated, notes=made.notes, unknown=made.unknown)  # it is no PET image
+        voxels = findings.labels
+        if changed := sorted(row.region for row in findings.rows if row.source == "reader"):
+            marks[Mark.RELABELLED] = f"a reader gave the label of focus {', '.join(map(str, changed))}"
     made = made.after(standing.name, [*marks, *prediction.marks], fitness.unknown)
     notes = []
     if unknown := ", ".join(FACT_NAMES.get(fact, fact) for fact in made.unknown):
@@ -139,7 +149,7 @@ def apply(
             "No SUL without weight, height and sex. The labels are the same: they go by uptake relative "
             "to the liver's."
         )
-    image = replace(scan, array=prediction.voxels, provenance=made)
+    image = replace(scan, array=voxels, provenance=made)
     mu = None
     if prediction.mu_per_mm is not None:
         header = Provenance(made.simulated, notes=(*made.notes, MU_NOTE), unknown=made.unknown)
@@ -154,6 +164,7 @@ def apply(
         [*notes, *prediction.notes],
         to_sul,
         mu,
+        findings,
     )
 
 

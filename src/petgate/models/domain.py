@@ -134,7 +134,9 @@ class Domain(Record):
         unknown += ["calibration"] * (header.calibrated is None) + ["voxel_size"] * (not self.voxel_mm)
         if self.with_ct and scan.with_ct not in self.with_ct:
             objections.append(
-                "it has a CT, and they had none" if scan.with_ct else "it has no CT, and they all had one"
+                "it has a CT, and they had none"
+                if scan.with_ct
+                else "it has no CT, and no pass without one is on record"
             )
         if self.simulated and has_header and not header.simulated:
             objections.append("it is a real scan, and they were simulated")

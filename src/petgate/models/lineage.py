@@ -161,7 +161,7 @@ def train_model(
     recorded: dict[Scan, tuple[ScanSignatures, Traits]] = {}
 
     def read(wanted: Sequence[Scan]) -> Iterator[Study]:
-        for study in read_studies(wanted, kind.columns):
+        for study in read_studies(wanted, kind.columns, automatic=not signature.corrected):
             if study.scan not in recorded:
                 recorded[study.scan] = signatures_of(study), Traits.of(inputs_of(study, signature))
             yield study

@@ -13,6 +13,8 @@ from petgate.quantify.outline import Spacing
 
 PEAK_RADIUS_MM = 6.204  # a sphere of 1 mL
 MARGIN_MM = 2.0
+#: A lesion's edge, as a share of its SUVmax (Boellaard et al. 2015).
+EDGE_SHARE = 0.41
 #: From this `contrast` on, a lesion can be told from its surroundings.
 STANDS_OUT = 1.25
 _SAMPLING_MM = 0.15
@@ -43,6 +45,10 @@ class Lesion:
         around = image[self.box][self.margin]
         return float(self.values(image).mean() / around.mean()) if around.sum() > 0 else math.nan
 
+    def peak(self, region: NDArray[Any]) -> float:
+        """SUVpeak, in an image that is cut to `box`."""
+        return float(sphere_means(region, self.spacing_mm)[self.mask].max())
+
     def measure(self, image: NDArray[Any]) -> LesionUptake:
         """SNR and CNR are not finite for a lesion with no SD; nor is CNR without a margin.
 
@@ -51,12 +57,11 @@ class Lesion:
         """
         region = image[self.box].astype(np.float64)
         inside, around = region[self.mask], region[self.margin]
-        peak = sphere_means(region, self.spacing_mm)[self.mask].max()
         with np.errstate(divide="ignore", invalid="ignore"):
             sd = inside.std(ddof=1) if inside.size > 1 else np.nan
             background = around.mean() if around.size else np.nan
             return LesionUptake(
-                float(peak), float(inside.mean() / sd), float((inside.mean() - background) / sd)
+                self.peak(region), float(inside.mean() / sd), float((inside.mean() - background) / sd)
             )
 
 

@@ -1,7 +1,7 @@
 """Verdicts in the registry, and the only ways in which the champion changes. Refusals are recorded too."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
 import pandas as pd
@@ -74,6 +74,19 @@ def load_evaluation(store: Store, version: Version, entry: HistoryEntry) -> Reco
     what = f"the evaluation files of {version}"
     with verified_artifacts(store, version.run_id, _place(sha256), sha256, what) as folder:
         return Recorded(read_verdict(folder / VERDICT), read_metrics(folder))
+
+
+def scored_scans(store: Store, task: str) -> frozenset[str]:
+    """The hashes of the scans on which anyone has recorded a verdict, as far as its files are still there."""
+    history, found = read_history(store, task), dict[str | None, tuple[str, ...]]()
+    for version in all_versions(store, task):
+        for entry in history.evaluations(version.number, version.sha256):
+            if not found.get(entry.holdout_sha256):
+                with suppress(Refused):
+                    found[entry.holdout_sha256] = (
+                        load_evaluation(store, version, entry).verdict.hashes.scans or ()
+                    )
+    return frozenset().union(*found.values())
 
 
 def _place(sha256: str) -> str:

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import uvicorn
 from fastapi import Depends, FastAPI, File, Form, Query, Request, Response, UploadFile
@@ -13,6 +13,8 @@ from fastapi.security import HTTPBearer
 
 import petgate
 from petgate.errors import BadInput, Refused
+from petgate.imaging.dicom.suv import Supplied
+from petgate.models.fepu.findings import Readout
 from petgate.models.model import TASKS
 from petgate.registry.deployment import Deployment
 from petgate.registry.promotion import NoChampion
@@ -27,10 +29,11 @@ from petgate.serving.replies import (
     Load,
     Models,
     ModelStanding,
+    Output,
     Watch,
     answer,
 )
-from petgate.serving.uploads import Admission, Queue, UploadLimits
+from petgate.serving.uploads import Admission, Queue, UploadLimits, over_http
 
 ScanUpload = Annotated[UploadFile, File(description="PET: a .nii.gz or .nii in SUVbw, or a zip of DICOM.")]
 CtUpload = Annotated[
@@ -38,6 +41,7 @@ CtUpload = Annotated[
 ]
 Allow = Annotated[bool, Query(description="Accept a scan unlike those the model passed on; mark the result.")]
 Threshold = Annotated[float | None, Query(description="In SUVbw. Otherwise PERCIST's, from the liver.")]
+ForSul = Annotated[float | None, Query(description="For SUL; replaces a DICOM header's.")]
 #: The page's own: the reply then holds the images to show, too.
 Preview = Annotated[bool, Query(include_in_schema=False)]
 
@@ -46,6 +50,7 @@ _PAGE = {
     "/page.css": ("page.css", "text/css"),
     "/page.js": ("page.js", "text/javascript"),
     "/api.js": ("api.js", "text/javascript"),
+    "/foci.js": ("foci.js", "text/javascript"),
     "/viewer.js": ("viewer.js", "text/javascript"),
     "/icon.svg": ("icon.svg", "image/svg+xml"),
 }
@@ -96,16 +101,30 @@ def create_app(
         ct: CtUpload = None,
         threshold: Threshold = None,
         threshold_field: Annotated[float | None, Form(alias="threshold")] = None,
+        weight_kg: ForSul = None,
+        height_cm: ForSul = None,
+        sex: Annotated[Literal["M", "F"] | None, Query(description="For SUL.")] = None,
+        min_volume_ml: Annotated[
+            float | None, Query(description="Of a focus in the table. Otherwise 1.")
+        ] = None,
+        relabel: Annotated[list[str] | None, Query(description="Such as 3=normal; may be repeated.")] = None,
+        output: Annotated[Output, Query(description="The map, the table, or for DICOM the foci.")] = "nifti",
         allow_unvalidated: Allow = False,
         preview: Preview = False,
     ) -> Response:
         """Label physiological uptake in a corrected FDG scan, as `petgate label` does."""
+        try:
+            supplied, readout = Supplied(weight_kg, height_cm, sex), Readout.of(min_volume_ml, relabel or ())
+        except BadInput as cause:
+            return error(422, over_http(str(cause)))
         options: dict[str, Any] = {
+            "supplied": supplied,
+            "readout": readout,
             "threshold_suv": threshold if threshold_field is None else threshold_field,
             "allow_unvalidated": allow_unvalidated or always_allow_unvalidated,
         }
         return await queue.run(
-            partial(answer, deployments["fepu"], scan, ct, queue.limits, preview, **options), request
+            partial(answer, deployments["fepu"], scan, ct, queue.limits, preview, output, **options), request
         )
 
     return app

@@ -7,13 +7,17 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Future, wait
 from dataclasses import asdict, replace
-from typing import Any, Generic, TypeVar
+from pathlib import Path
+from typing import Any, Generic, Literal, TypeVar
 
 import numpy as np
 from fastapi import Response, UploadFile
+from nibabel.affines import apply_affine
 from pydantic import BaseModel, Field
 
 from petgate.errors import BadInput, Refused
+from petgate.imaging.dicom.file import is_dicom
+from petgate.imaging.labels import COLOURS
 from petgate.imaging.volume import Mark
 from petgate.models.apply import Deployed, Result, Standing, apply
 from petgate.quantify.outline import body_box
@@ -23,9 +27,17 @@ from petgate.registry.store import Unavailable
 from petgate.registry.versions import all_versions
 from petgate.serving.guard import error
 from petgate.serving.uploads import TooLarge, UploadLimits, Uploads
-from petgate.workflows.results import summarise_labels, totals_by_label, write_result
+from petgate.workflows.labels import LabelSummary, exported, table_csv
+from petgate.workflows.results import write_result
 
 T = TypeVar("T")
+Output = Literal["nifti", "csv", "seg", "rtstruct"]
+_OUTPUTS = {
+    "nifti": ("result.nii.gz", "application/gzip"),
+    "csv": ("foci.csv", "text/csv"),
+    "seg": ("seg.dcm", "application/dicom"),
+    "rtstruct": ("rtstruct.dcm", "application/dicom"),
+}
 #: Well above a look at a healthy registry, and below the time that a monitor allows.
 PATIENCE_S = 2.0
 _HEADERS = {
@@ -122,7 +134,7 @@ class Models(BaseModel):
 
 SCAN_REPLIES: dict[int | str, dict[str, Any]] = {
     200: {
-        "description": "A .nii.gz on the scan's grid.",
+        "description": "A .nii.gz on the scan's grid, or what `output` asks for.",
         "content": {"application/gzip": {"schema": {"type": "string", "format": "binary"}}},
         "headers": {
             name: {"description": meaning, "schema": {"type": "string"}} for name, meaning in _HEADERS.items()
@@ -138,6 +150,7 @@ def answer(
     ct: UploadFile | None,
     limits: UploadLimits,
     preview: bool,
+    output: Output = "nifti",
     **options: Any,
 ) -> Response:
     """Apply a model to an upload, with the `options` of `apply`. The upload is gone before the reply."""
@@ -145,14 +158,13 @@ def answer(
     headers = _headers(deployed)
     with Uploads(limits) as uploads:
         try:
-            result = apply(
-                deployed, uploads.save(scan, "scan"), uploads.save(ct, "ct") if ct else None, **options
-            )
+            source = uploads.save(scan, "scan")
+            result = apply(deployed, source, uploads.save(ct, "ct") if ct else None, **options)
+            wanted = _outputs_of(result, source) if preview else [output]
+            files = {name: _encoded(name, result, source, uploads.folder) for name in wanted}
         except (BadInput, Refused) as cause:
             status = 413 if isinstance(cause, TooLarge) else 400 if isinstance(cause, BadInput) else 422
             return error(status, uploads.explain(cause), headers)
-        write_result(replace(result, labelling=None), uploads.folder / "result.nii.gz", uploads.folder)
-        nifti = (uploads.folder / "result.nii.gz").read_bytes()
     marks, notes = result.image.provenance.marks, result.notes
     if result.labelling:
         reference = result.labelling.survey.reference
@@ -164,9 +176,23 @@ def answer(
         "Petgate-Notes": json.dumps(notes),
     }
     if preview:
-        return _as_form({"result": nifti, **_preview(result)}, headers)
-    headers["Content-Disposition"] = 'attachment; filename="result.nii.gz"'
-    return Response(nifti, media_type="application/gzip", headers=headers)
+        return _as_form(files | _preview(result), headers)
+    name, media_type = _OUTPUTS[output]
+    headers["Content-Disposition"] = f'attachment; filename="{name}"'
+    return Response(files[output], media_type=media_type, headers=headers)
+
+
+def _outputs_of(result: Result, source: Path) -> list[str]:
+    if not result.findings:
+        return ["nifti"]
+    return list(_OUTPUTS) if is_dicom(source) and result.findings.rows else ["nifti", "csv"]
+
+
+def _encoded(output: str, result: Result, source: Path, scratch: Path) -> bytes:
+    if output != "nifti":
+        return table_csv(result).encode() if output == "csv" else exported(output.upper(), result, source)
+    write_result(replace(result, labelling=None), scratch / "result.nii.gz", scratch)
+    return (scratch / "result.nii.gz").read_bytes()
 
 
 def _preview(result: Result) -> dict[str, bytes]:
@@ -177,9 +203,21 @@ def _preview(result: Result) -> dict[str, bytes]:
         "spacing_mm": scan.spacing_mm,
         "reasons": result.reasons,
     }
-    if result.labelling:
-        (summary, findings), survey = summarise_labels(result), result.labelling.survey
-        view |= {"summary": asdict(summary), "totals": [asdict(total) for total in totals_by_label(findings)]}
+    after = result.image.array
+    if result.labelling and result.findings:
+        summary, survey, to_voxel = (
+            LabelSummary.of(result),
+            result.labelling.survey,
+            np.linalg.inv(scan.affine),
+        )
+        view |= {"summary": asdict(summary), "totals": summary.totals, "scope": summary.scope}
+        view["colours"] = {label.word: rgb for label, rgb in COLOURS.items()}
+        view["foci"] = [
+            {name: None if value != value else value for name, value in asdict(row).items()}
+            | {"voxel": np.rint(apply_affine(to_voxel, (row.x_mm, row.y_mm, row.z_mm))).astype(int).tolist()}
+            for row in result.findings.rows
+        ]
+        after = result.findings.foci
         view["reference"] = [  # on each axis, the first and last voxel from which the threshold was taken
             (int(voxels.min()) + (crop.start or 0), int(voxels.max()) + (crop.start or 0))
             for voxels, crop in zip(survey.reference.voxels or (), survey.images.box, strict=False)
@@ -187,8 +225,13 @@ def _preview(result: Result) -> dict[str, bytes]:
     spans = zip(body_box(scan.array, scan.spacing_mm), scan.array.shape, strict=True)
     view["middle"] = [sum(span.indices(size)[:2]) // 2 for span, size in spans]  # of the patient
     # Half precision is within 0.05%, at half the size.
-    before, after = (np.asarray(one.array, "<f2", order="C").tobytes() for one in (scan, result.image))
-    return {"view": json.dumps(view, allow_nan=False).encode(), "before": before, "after": after}
+    images = {
+        "before": np.asarray(scan.array, "<f2"),
+        "after": np.asarray(after, "<u2" if result.findings else "<f2"),
+    }
+    return {"view": json.dumps(view, allow_nan=False).encode()} | {
+        name: one.tobytes() for name, one in images.items()
+    }
 
 
 def _as_form(parts: dict[str, bytes], headers: dict[str, str]) -> Response:

@@ -7,7 +7,7 @@ import threading
 import time
 import zipfile
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
@@ -39,10 +39,21 @@ _ALONE = "Zip the right series alone"
 _OVER_HTTP = {
     "--allow-unvalidated": "?allow_unvalidated=true",
     "--threshold": "?threshold",
+    "--min-volume": "?min_volume_ml",
+    "--relabel": "?relabel",
+    "--weight-kg": "?weight_kg",
+    "--height-cm": "?height_cm",
     "Name the folder of a series": _SEND,
     "Name the folder of one series, or pick one with `petgate convert --series N`": _ALONE,
     "If it is sound, unpack it yourself and import the folder": "Zip the series again, plainly and alone",
 }
+
+
+def over_http(message: str, names: Mapping[str, str] | None = None) -> str:
+    """With a request's words for the command line's, and with `names` for the paths that it maps."""
+    for old, new in {**(names or {}), **_OVER_HTTP}.items():
+        message = message.replace(old, new)
+    return message
 
 
 @dataclass(frozen=True)
@@ -180,9 +191,7 @@ class Uploads(ExitStack):
                     cause = BadInput(f"a file in {called}", cause.cause, cause.remedy)
         message = str(cause)
         names = {str(path): called for path, called in self._called.items()} | {f"{self.folder}/": ""}
-        for old, new in (names | _OVER_HTTP).items():
-            message = message.replace(old, new)
-        return message
+        return over_http(message, names)
 
     def _multi_frame(self, stream: BinaryIO, field: str) -> Path:
         path = self.folder / f"{field}.dcm"

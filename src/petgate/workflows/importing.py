@@ -1,20 +1,23 @@
 """`petgate import`: from a user's scans to a versioned cohort."""
 
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from petgate.cohort.importing.archive import unpacked
+from petgate.cohort.importing.autopet import autopet_exams
+from petgate.cohort.importing.bids import bids_exams
 from petgate.cohort.importing.key import KEY_NAME, Key
 from petgate.cohort.importing.listing import table_inventory
 from petgate.cohort.importing.merge import ExamOutcome, enrol, merge_rows, require_whole_key, take
-from petgate.cohort.importing.source import Inventory, Skipped
+from petgate.cohort.importing.source import Exam, Inventory, Skipped
 from petgate.cohort.importing.tree import tree_inventory
 from petgate.cohort.importing.visits import match_lesions
 from petgate.cohort.manifest import Scan, parse_cohort, read_cohort, visits_by_patient, write_cohort
 from petgate.cohort.simulated import delete_simulated, require_unmixed, simulators_files
+from petgate.cohort.synthesis import lacks_nac, with_synthesised_nacs
 from petgate.errors import BadInput
 from petgate.imaging.dicom.series import list_files
 from petgate.imaging.masks.structure import NameMap, read_name_map
@@ -33,6 +36,8 @@ class ImportRequest:
     dry_run: bool = False
     mix: bool = False
     replace_simulated: bool = False
+    synthesise_nac: bool = False
+    credits: Mapping[str, str] = field(default_factory=dict)  # of public data, by the study's UID
 
 
 @dataclass(frozen=True, repr=False)
@@ -67,7 +72,7 @@ def import_source(
         )
     with ExitStack() as stack:
         if not request.dry_run:
-            stack.enter_context(_sole_importer(workspace))
+            stack.enter_context(sole_importer(workspace))
         root = source
         if source.is_file() and source.suffix.lower() == ".zip":
             root = stack.enter_context(unpacked(source, None if request.dry_run else workspace.private))
@@ -80,7 +85,7 @@ def import_source(
 
 
 @contextmanager
-def _sole_importer(workspace: Workspace) -> Iterator[None]:
+def sole_importer(workspace: Workspace) -> Iterator[None]:
     with sole_writer(workspace.private / "import.lock", workspace.root, "another import is running here"):
         workspace.private.chmod(0o700)
         # The key must stay out of git even if the workspace's own list is edited.
@@ -99,8 +104,23 @@ def _inventory(
     data = workspace.data.resolve()
     inside = root / data.relative_to(root.resolve()) if data.is_relative_to(root.resolve()) else None
     files = [file for file in list_files(root) if not (inside and file.is_relative_to(inside))]
+    if exams := autopet_exams(files) or bids_exams(files, request.prefer):
+        return Inventory(tuple(exams))
     with progress("Reading headers", len(files)) as advance:
-        return tree_inventory(files, root, names, request.prefer, advance)
+        found = tree_inventory(files, root, names, request.prefer, advance)
+    return replace(found, exams=tuple(_credited(exam, request.credits) for exam in found.exams))
+
+
+def _credited(exam: Exam, credits: Mapping[str, str]) -> Exam:
+    credit = exam.acquisition and credits.get(exam.acquisition.study_uid)
+    return replace(exam, facts=exam.facts.model_copy(update={"credit": credit}))
+
+
+def require_room_for_real_scans(workspace: Workspace, request: ImportRequest) -> None:
+    """Raise `BadInput` now, rather than after a download, if an import would refuse to add real scans."""
+    workspace.require_data_pulled()
+    if not (request.mix or request.replace_simulated):
+        require_unmixed({False}, _present_rows(workspace.cohort_csv), workspace.data)
 
 
 def _merge(
@@ -137,7 +157,10 @@ def _merge(
     for patient, visits in visits_by_patient(cohort).items():
         if patient in touched:
             match_lesions(visits)
-    report = replace(report, old_table=_keep_users_table(workspace))
+    if request.synthesise_nac:
+        with progress("Synthesising NACs", sum(map(lacks_nac, cohort))) as advance:
+            cohort = with_synthesised_nacs(cohort, data, advance)
+    report = replace(report, cohort=tuple(cohort), old_table=_keep_users_table(workspace))
     write_cohort(workspace.cohort_csv, cohort)
     key.write(
         key_path

@@ -145,10 +145,13 @@ class Trial:
 
     def of_version(self, store: "Store", version: "Version") -> Evaluation:
         """The files come from the registry, so that what is scored is what would be served."""
+        from petgate.registry.promotion import scored_scans
         from petgate.registry.versions import opened
 
         with opened(store, version) as (model, lineage):
             holdout, policy = self._prepare(task_named(version.task))
+            if holdout.excluded:
+                holdout = replace(holdout, scored_by_others=scored_scans(store, version.task))
             gpu = kind_named(model.kind_name).uses_torch
             with open_workers(self.workers, self.out or store.root, gpu) as workers:
                 shared = replace(model, folder=workers.share(model.folder))

@@ -2,11 +2,9 @@
 
 from dataclasses import replace
 from datetime import date
-from functools import partial
 from pathlib import Path
 from typing import Literal
 
-from petgate import hashing
 from petgate.cohort.importing.acquisition import Acquisition
 from petgate.cohort.importing.source import (
     MASK_MODALITIES,
@@ -21,12 +19,12 @@ from petgate.cohort.importing.source import (
     describe_reference,
     dicom_masks,
     is_nifti,
+    nifti_image,
     nifti_masks,
     pet_image,
     referenced_frames,
 )
 from petgate.cohort.manifest import OLDEST_AGE, Scan, in_time_order, read_cohort, visits_by_patient
-from petgate.cohort.simulated import is_simulated
 from petgate.errors import BadInput
 from petgate.imaging.dicom.file import is_dicom
 from petgate.imaging.dicom.folder import choose_ct, choose_pet, series_in
@@ -34,7 +32,6 @@ from petgate.imaging.dicom.series import Series, list_files
 from petgate.imaging.dicom.suv import Supplied, from_header
 from petgate.imaging.masks.label_maps import stem_of
 from petgate.imaging.masks.structure import NameMap
-from petgate.imaging.read import read_ct, read_pet
 
 _ROUNDING = 0.02
 _MASK_COLUMNS: tuple[Literal["organs", "lesions", "regions"], ...] = ("organs", "lesions", "regions")
@@ -73,8 +70,7 @@ def _exam(scan: Scan, table: Path, names: NameMap) -> Exam:
         for column in ("ac", "nac", "ct"):
             path = getattr(scan, column)
             if path and not is_dicom(_existing(path)):
-                load = partial(read_ct if column == "ct" else read_pet, path)
-                images[column] = SourceImage(load, hashing.of_path(path), is_simulated(path))
+                images[column] = nifti_image(path, column)
             elif path and column == "ct":
                 series.append(choose_ct(series_in(path)))
                 images[column], _ = ct_image(series[-1])

@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 from petgate.cohort.importing.source import MaskFile
 from petgate.errors import BadInput
 from petgate.imaging.body import outline
-from petgate.imaging.labels import Organ
 from petgate.imaging.masks import label_maps
 from petgate.imaging.masks.anatomy import require_anatomy
 from petgate.imaging.masks.rtstruct import read_rtstruct
@@ -73,7 +72,7 @@ def draw_masks(
     if canvas.organs.any():
         if earlier is not None:
             canvas.keep_organs(earlier)
-        maps["organs"] = _with_body(canvas, ct, has_lung=bool((canvas.organs == Organ.LUNG).any()))
+        maps["organs"] = _with_body(canvas, ct)
         if not canvas.has_body:
             notes.append(f"The body outline is from the {'CT' if ct else 'PET'}.")
     return Drawing(maps, () if tally.lesions_named else lesion_values, tuple(notes))
@@ -132,11 +131,10 @@ def _count(role: str, placed: bool, tally: _Tally) -> None:
         tally.outside += 1
 
 
-def _with_body(canvas: MaskCanvas, ct: Volume | None, has_lung: bool) -> NDArray[np.uint8]:
+def _with_body(canvas: MaskCanvas, ct: Volume | None) -> NDArray[np.uint8]:
     organs = canvas.organs
     if not canvas.has_body:
-        around = outline(canvas.grid, ct)
-        return np.where(organs, organs, np.minimum(around, 1) if has_lung else around)
+        return np.where(organs, organs, np.minimum(outline(canvas.grid, ct), 1))
     # Named organs need no proof of what they are, but what is called the body may be a part of it.
     require_anatomy(np.minimum(organs, 1), canvas.grid, "masks")
     return organs

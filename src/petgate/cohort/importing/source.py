@@ -10,8 +10,10 @@ from typing import Any, Literal
 
 from pydicom import Dataset, uid
 
+from petgate import hashing
 from petgate.cohort.importing.acquisition import Acquisition
 from petgate.cohort.manifest import identity_of, voxel_text
+from petgate.cohort.simulated import is_simulated
 from petgate.errors import BadInput
 from petgate.imaging.dicom import tags
 from petgate.imaging.dicom.decay import rough_uptake_min
@@ -24,6 +26,7 @@ from petgate.imaging.dicom.suv import Supplied, age_years, known_quantity, sex_o
 from petgate.imaging.masks.label_maps import stem_of
 from petgate.imaging.masks.structure import NameMap
 from petgate.imaging.nifti import SUFFIXES
+from petgate.imaging.read import read_ct, read_pet
 from petgate.imaging.volume import Volume
 from petgate.settings import Record
 
@@ -57,6 +60,8 @@ class ExamFacts(Record):
     reconstruction: str | None = None
     tof: bool | None = None
     voxel_mm: str | None = None
+    exclude: str | None = None
+    credit: str | None = None
 
     @classmethod
     def of(cls, pet: Volume) -> "ExamFacts":
@@ -155,6 +160,12 @@ def pet_image(series: Series, supplied: Supplied) -> tuple[SourceImage, Stack, E
 def ct_image(series: Series) -> tuple[SourceImage, Stack]:
     stack = plan_ct(series)
     return SourceImage(partial(ct_volume, stack), _digest(stack, [])), stack
+
+
+def nifti_image(path: Path, column: str) -> SourceImage:
+    """A PET must be in SUVbw."""
+    load = partial(read_ct if column == "ct" else read_pet, path)
+    return SourceImage(load, hashing.of_path(path), is_simulated(path))
 
 
 def _digest(stack: Stack, factors: list[float]) -> str:

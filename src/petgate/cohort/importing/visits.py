@@ -13,7 +13,7 @@ import numpy as np
 
 from petgate.cohort.importing.folder import ExamRecord, Prepared, image_path
 from petgate.cohort.importing.key import KnownExam, KnownPatient
-from petgate.cohort.manifest import IMAGES, RANGES, Scan, cell_text, in_time_order
+from petgate.cohort.manifest import IMAGES, RANGES, Scan, cell_text, in_time_order, is_synthesised
 from petgate.imaging.labels import is_binary
 from petgate.imaging.read import read_labels, read_pet
 from petgate.imaging.volume import Volume
@@ -130,6 +130,8 @@ def _refreshed(
     for column in IMAGES:
         given[column] = image_path(folder, column) if column in prepared.record.columns else None
         written.setdefault(column, cell_text(image_path(folder, column), data) if column in earlier else "")
+    if is_synthesised(row.nac):  # it stands in until the source has a measured one
+        given["nac"], written["nac"] = given["nac"] or row.nac, cell_text(row.nac, data)
     followed, kept = {}, []
     for column, value in given.items():
         present, source = cell_text(getattr(row, column), data), cell_text(value, data)

@@ -31,7 +31,6 @@ from petgate.evaluation.figures import (
     SAGITTAL,
     WITHIN_LIMITS,
     Sheet,
-    as_read,
     axes_at,
     colour_bar,
     from_corner_mm,
@@ -52,7 +51,7 @@ _DOTS: dict[str, Any] = {
 }
 
 #: The usual window for whole-body FDG.
-_BLACK_SUV = 5.0
+BLACK_SUV = 5.0
 _GAP_MM = 25.0
 _PROFILES = ((2, "head", "feet"), (0, "right", "left"), (1, "front", "back"))
 
@@ -222,12 +221,12 @@ def draw_scan(cut: Cut) -> Figure:
     """Three planes of NAC, reference, prediction and difference; and profiles where the planes cross."""
     planes = {**cut.planes, "difference": _difference(cut)}
     panels = {
-        "reference": ("Reference", "gray_r", 0, _BLACK_SUV),
-        "prediction": ("Prediction", "gray_r", 0, _BLACK_SUV),
-        "difference": ("Difference", "RdBu_r", -(span := _span(planes["difference"], least=0.1)), span),
+        "reference": ("Reference", "gray_r", 0, BLACK_SUV),
+        "prediction": ("Prediction", "gray_r", 0, BLACK_SUV),
+        "difference": ("Difference", "RdBu_r", -(span := round_span(planes["difference"], least=0.1)), span),
     }
     if "nac" in planes:
-        panels = {"nac": ("NAC", "gray_r", 0, _span(planes["nac"], least=1e-3, percentile=97)), **panels}
+        panels = {"nac": ("NAC", "gray_r", 0, round_span(planes["nac"], least=1e-3, percentile=97)), **panels}
     across, deep, long = np.multiply(cut.shape, cut.spacing_mm)
     step_mm = across + deep + 3 * _GAP_MM
     width_mm, height_mm = len(panels) * step_mm - 2 * _GAP_MM, long + _GAP_MM + deep
@@ -275,7 +274,7 @@ def draw_lesions(cuts: Sequence[Cut]) -> Figure:
         hottest = cut.planes["reference"][AXIAL][cut.voxel[:2]]
         planes = {**cut.planes, "difference": _difference(cut)}
         scaled.append({name: [100 / hottest * plane for plane in three] for name, three in planes.items()})
-    span = _span([plane for planes in scaled for plane in planes["difference"]], least=5, percentile=100)
+    span = round_span([plane for planes in scaled for plane in planes["difference"]], least=5, percentile=100)
     grey, signed = {"cmap": "gray_r", "vmin": 0, "vmax": 100}, {"cmap": "RdBu_r", "vmin": -span, "vmax": span}
     columns = [
         (normal, name) for normal in (AXIAL, CORONAL) for name in ("reference", "prediction", "difference")
@@ -289,7 +288,7 @@ def draw_lesions(cuts: Sequence[Cut]) -> Figure:
             x, y = middle - from_corner_mm(cut.voxel, cut.shape, cut.spacing_mm, normal)
             colouring = signed if name == "difference" else grey
             images[name] = sheet.show(percent[name][normal], normal, cut.spacing_mm, (x, y), **colouring)
-            _outline(sheet, cut, normal, (x, y))
+            sheet.outline(cut.planes["outline"][normal], normal, cut.spacing_mm, (x, y), COLOURS[2])
     for column, (normal, name) in enumerate(columns):
         sheet.title(
             f"{name.capitalize()}, {'axial' if normal == AXIAL else 'coronal'}",
@@ -308,7 +307,7 @@ def _difference(cut: Cut) -> tuple[NDArray[np.float64], ...]:
     return tuple(predicted.astype(np.float64) - reference for predicted, reference in pairs)
 
 
-def _span(planes: Sequence[NDArray[Any]], least: float, percentile: float = 99) -> float:
+def round_span(planes: Sequence[NDArray[Any]], least: float, percentile: float = 99) -> float:
     """The round number that all but the most extreme voxels lie within."""
     value = max(np.percentile(np.abs(np.nan_to_num(np.concatenate(planes, axis=None))), percentile), least)
     decade = 10.0 ** math.floor(math.log10(value))
@@ -320,15 +319,6 @@ def _cross(sheet: Sheet, cut: Cut, normal: int, corner: tuple[float, float]) -> 
     centre = np.add(corner, from_corner_mm(cut.voxel, cut.shape, cut.spacing_mm, normal))
     arms = [[centre + 15 * way, centre + 45 * way] for way in np.array([[1, 0], [-1, 0], [0, 1], [0, -1]])]
     sheet.axes.add_collection(LineCollection(arms, colors=COLOURS[1], linewidths=1), autolim=False)
-
-
-def _outline(sheet: Sheet, cut: Cut, normal: int, corner: tuple[float, float]) -> None:
-    """Along the edges of the lesion's voxels."""
-    mask = np.pad(as_read(cut.planes["lesion"][normal]), 1)
-    edges = [[(x, y - 1), (x, y)] for y, x in np.argwhere(np.diff(mask, axis=1))]
-    edges += [[(x - 1, y), (x, y)] for y, x in np.argwhere(np.diff(mask, axis=0))]
-    in_mm = np.array(edges) * [cut.spacing_mm[axis] for axis in IN_PLANE[normal]] + corner
-    sheet.axes.add_collection(LineCollection(in_mm, colors=COLOURS[2], linewidths=0.8), autolim=False)
 
 
 def _profile(axes: Axes, cut: Cut, axis: int) -> None:

@@ -54,7 +54,8 @@ class VisitReading:
         if prediction is None:
             return cls(study.conditions, {}, {}, lacking="a finite prediction")
         ac, factor, sphere = study.ac, study.sul_per_suv, study.liver_sphere
-        lesions = find_lesions(study.lesion_parts, study.organs, ac.spacing_mm)
+        # Automatic ones include bowel and ureters, which come and go.
+        lesions = find_lesions(study.lesion_parts, study.organs, ac.spacing_mm) if study.lesions_drawn else {}
         parts = {
             part: _Part(
                 int(one.values(study.lesions).min()),

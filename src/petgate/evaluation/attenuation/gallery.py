@@ -13,12 +13,14 @@ from scipy import sparse
 from petgate.cohort.study import Study
 from petgate.evaluation.tables import figure, words
 from petgate.evaluation.task import Row
+from petgate.imaging.body import TISSUE_HU
 from petgate.imaging.labels import Organ
-from petgate.imaging.masks.structure import Box
+from petgate.imaging.masks.structure import ORGAN_OF_ROLE, Box
 from petgate.models.model import Image
+from petgate.quantify.diaphragm import MISMATCH_MM, dome_heights
 from petgate.quantify.foci import Foci, middle_voxel
 from petgate.quantify.lesion import Lesion
-from petgate.quantify.outline import face_mask
+from petgate.quantify.outline import box_around, face_mask
 
 #: Fixed bins, so that scans' histograms add up: 2.3% wide, from SUV 0.01 to 100. The end bins are open.
 LOWEST_DECADE, BINS_A_DECADE, BINS = -2, 100, 400
@@ -26,6 +28,7 @@ LESIONS_SHOWN, LESION_REACH_MM = 4, 55.0
 #: The ways in which a scan can be the worst.
 _FAULTS = ("body", "organ", "invented", "erased", "invented-lesion", "erased-lesion")
 _AIR_MM = 15.0
+_OVERVIEWS_SHOWN, _MISMATCHES_SHOWN, _ABOUT_DOME_MM = 120, 4, 70.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,12 +51,26 @@ class Cut:
 
 
 @dataclass(frozen=True, eq=False)
+class Overview:
+    """A scan with automatic VOIs, projected along x and along y."""
+
+    pet: tuple[NDArray[np.float16], ...]
+    vois: Mapping[str, tuple[NDArray[np.bool_], ...]]
+    automatic: frozenset[str]
+    spacing_mm: tuple[float, ...]
+    line: int
+    simulated: bool
+
+
+@dataclass(frozen=True, eq=False)
 class PlaneGallery:
     """Galleries add up, in any order, to one that is no larger."""
 
     scans: Mapping[str, Cut] = field(default_factory=dict)  # the worst of each of _FAULTS
     lesions: tuple[Cut, ...] = ()  # the worst first
     histograms: Mapping[str, sparse.csr_array] = field(default_factory=dict)  # reference × prediction
+    overviews: tuple[Overview, ...] = ()  # by line
+    mismatches: tuple[Cut, ...] = ()  # of a CT at the diaphragm; the worst first
 
     @classmethod
     def of(
@@ -80,7 +97,10 @@ class PlaneGallery:
             for kind, voxel, finding, severity in _faults(study, prediction, rows, foci)
         }
         histograms = {voi: _histogram(*pair) for voi, pair in voxels.items()}
-        return cls(scans, tuple(_worst_lesions(cutter, lesions, rows)), histograms)
+        worst = tuple(_worst_lesions(cutter, lesions, rows))
+        overviews = (cutter.overview(),) if study.automatic - {"body"} else ()
+        mismatches = (cutter.diaphragm(),) if abs(study.diaphragm_offset_mm) >= MISMATCH_MM else ()
+        return cls(scans, worst, histograms, overviews, mismatches)
 
     def __add__(self, other: "PlaneGallery") -> "PlaneGallery":
         both = self, other
@@ -93,7 +113,9 @@ class PlaneGallery:
         histograms = dict(self.histograms)
         for voi, counts in other.histograms.items():
             histograms[voi] = histograms[voi] + counts if voi in histograms else counts
-        return PlaneGallery(scans, tuple(lesions), histograms)
+        overviews = sorted(self.overviews + other.overviews, key=lambda one: one.line)[:_OVERVIEWS_SHOWN]
+        mismatches = sorted(self.mismatches + other.mismatches, key=lambda cut: cut.rank)[:_MISMATCHES_SHOWN]
+        return PlaneGallery(scans, tuple(lesions), histograms, tuple(overviews), tuple(mismatches))
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,10 +129,48 @@ class _Cutter:
         face = face_mask(study.ac.array, study.ac.spacing_mm, study.organs == Organ.LUNG)
         return face & (study.organs != Organ.BRAIN) & (study.lesions == 0)
 
+    @property
+    def _simulated(self) -> bool:
+        """One real image makes it a picture of a patient."""
+        return all(image.provenance.simulated for image in (self.study.ac, self.study.nac) if image)
+
+    def overview(self) -> Overview:
+        study, box = self.study, box_around(self.study.organs > 0)
+        masks = {name: study.organs[box] == organ for name, organ in ORGAN_OF_ROLE.items()}
+        masks["lesion"] = study.lesions[box] > 0
+        pet = np.where(self._face[box], 0, study.ac.array[box])
+        return Overview(
+            tuple(pet.max(axis=axis).astype(np.float16) for axis in (0, 1)),
+            {name: (mask.any(axis=0), mask.any(axis=1)) for name, mask in masks.items() if name != "body"},
+            study.automatic,
+            study.ac.spacing_mm,
+            study.scan.line,
+            self._simulated,
+        )
+
+    def diaphragm(self) -> Cut:
+        """Through the top of the right dome."""
+        study, offset_mm = self.study, self.study.diaphragm_offset_mm
+        assert study.ct_hu is not None
+        domes = dome_heights(study.organs == Organ.LUNG, study.ac.spacing_mm)
+        columns = np.argwhere(np.isfinite(domes))
+        x, y = middle_voxel(columns[columns[:, 0] >= np.median(columns[:, 0])])
+        z, reach = math.ceil(domes[x, y]), round(_ABOUT_DOME_MM / study.ac.spacing_mm[2])
+        box = (*_body_box(study, (x, y, z))[:2], slice(max(z - reach, 0), z + reach))
+        finding = f"The CT's diaphragm is {abs(offset_mm):.0f} mm too {'low' if offset_mm > 0 else 'high'}"
+        return self.cut(
+            box, (x, y, z), finding, abs(offset_mm), (study.ct_hu < TISSUE_HU) & (study.organs > 0)
+        )
+
     def cut(
-        self, box: Box, voxel: Sequence[int], finding: str, severity: float, lesion: int | None = None
+        self,
+        box: Box,
+        voxel: Sequence[int],
+        finding: str,
+        severity: float,
+        outline: NDArray[np.bool_] | None = None,
     ) -> Cut:
-        """Through a voxel of the scan. The face is NaN in every image."""
+        """Through a voxel of the scan, with a mask to outline. The face is NaN in every image."""
         study = self.study
         x, y, z = within = tuple(int(at - side.start) for at, side in zip(voxel, box, strict=True))
 
@@ -118,7 +178,7 @@ class _Cutter:
             return image[box][x], image[box][:, y], image[box][:, :, z]
 
         images = {"reference": study.ac.array, "prediction": self.prediction}
-        images |= {"nac": study.nac.array} if study.nac and lesion is None else {}
+        images |= {"nac": study.nac.array} if study.nac else {}
         # Copies, since a view would keep the whole scan in memory.
         planes = {
             name: tuple(
@@ -127,12 +187,10 @@ class _Cutter:
             )
             for name, image in images.items()
         }
-        if lesion is not None:
-            planes["lesion"] = tuple(plane == lesion for plane in planes_of(study.lesions))
-        # One real image makes it a picture of a patient.
-        simulated = all(image.provenance.simulated for image in (study.ac, study.nac) if image)
-        shape = study.ac.array[box].shape
-        return Cut(planes, within, shape, study.ac.spacing_mm, study.scan.line, simulated, finding, severity)
+        if outline is not None:
+            planes["outline"] = tuple(plane.copy() for plane in planes_of(outline))
+        shape, line = study.ac.array[box].shape, study.scan.line
+        return Cut(planes, within, shape, study.ac.spacing_mm, line, self._simulated, finding, severity)
 
 
 def _faults(
@@ -175,7 +233,7 @@ def _worst_lesions(cutter: _Cutter, lesions: Mapping[int, Lesion], rows: list[Ro
             f"lesion {row['lesion']}, {row['volume_ml']:.1f} mL\n"
             f"SUVpeak {row['suvpeak_ref']:.3g} → {row['suvpeak_pred']:.3g}\n({figure(100 * error, '+.1f')}%)"
         )
-        yield cutter.cut(box, centre, finding, abs(error), row["lesion"])
+        yield cutter.cut(box, centre, finding, abs(error), cutter.study.lesions == row["lesion"])
 
 
 def _body_box(study: Study, voxel: Sequence[int]) -> Box:

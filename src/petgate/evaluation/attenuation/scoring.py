@@ -35,7 +35,7 @@ METRIC_COLUMNS = [
         for side in ("ref", "pred")
     ),
     *("invented_ml", "erased_ml", "nac_me", "nac_nmse", "nac_psnr", "nac_ncc", "gain_nmse"),
-    *("invented_lesions", "erased_lesions"),
+    *("invented_lesions", "erased_lesions", "automatic", "diaphragm_offset_mm"),
 ]
 
 
@@ -85,6 +85,7 @@ class VoiScorer:
         scan, foci = self.study.scan, self._foci(image)
         key = {"patient": scan.patient, "visit": scan.visit, "line": scan.line, "status": status}
         rows = [key | row | nac for row, nac in zip(self._rows(image), self._baseline, strict=True)]
+        rows[0]["diaphragm_offset_mm"] = self.study.diaphragm_offset_mm
         for column, found in foci.items():
             rows[0][column] = (
                 found.largest_voxels * self.study.ac.voxel_ml if column.endswith("_ml") else found.count
@@ -146,6 +147,7 @@ class VoiScorer:
             )
         return {
             "voi": voi,
+            "automatic": voi in self.study.automatic,
             **asdict(agreement(r, p)),
             "volume_ml": r.size * self.study.ac.voxel_ml,
             "suvmean_ref": mean,

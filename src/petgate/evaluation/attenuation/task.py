@@ -20,10 +20,12 @@ from petgate.evaluation.attenuation.gallery import PlaneGallery
 from petgate.evaluation.attenuation.rules import GATE, known_bad
 from petgate.evaluation.attenuation.scoring import METRIC_COLUMNS, VOIS, VoiScorer, VoiScores, paired_errors
 from petgate.evaluation.comparison import Entrant, PairedTests, pair_rows
+from petgate.evaluation.gate import cohort_lines
 from petgate.evaluation.tables import TextTable, figure, p_value, short, words
 from petgate.evaluation.task import Picture, Pooled, Results, Task
 from petgate.evaluation.verdict import Value, Verdict
-from petgate.settings import Record
+from petgate.quantify.diaphragm import MISMATCH_MM
+from petgate.settings import Record, if_known
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -87,6 +89,8 @@ class AttenuationResults(Results):
     summary: dict[str, VoiSummary]
     change: dict[str, ChangeSummary]
     percist: ResponseSummary
+    automatic_vois: dict[str, int] | None = if_known()  # in how many scans no mask gave each
+    ct_mismatches: tuple[int, ...] | None = if_known()  # the lines whose CT is off at the diaphragm
 
     @classmethod
     def of(cls, scores: VoiScores, gallery: object) -> Self:
@@ -101,8 +105,27 @@ class AttenuationResults(Results):
             for voi, rows in scores.scored.items()
             if len(rows)
         }
-        change = summarise_changes(scores.tables["changes"], VOIS)
-        return cls(summary=summary, change=change, percist=summarise_responses(scores.tables["percist"]))
+        metrics = scores.metrics
+        automatic = metrics[metrics["automatic"]].groupby("voi")["line"].nunique()
+        return cls(
+            summary=summary,
+            change=summarise_changes(scores.tables["changes"], VOIS),
+            percist=summarise_responses(scores.tables["percist"]),
+            automatic_vois={voi: automatic[voi] for voi in VOIS if voi in automatic},
+            ct_mismatches=tuple(sorted(metrics["line"][metrics["diaphragm_offset_mm"].abs() >= MISMATCH_MM])),
+        )
+
+    def notes(self, scans: int) -> list[str]:
+        notes = []
+        if self.automatic_vois:
+            counts = ", ".join(f"{words(voi)} {count}" for voi, count in self.automatic_vois.items())
+            notes.append(f"VOIs found automatically, in so many of the {scans} scans: {counts}.")
+        if lines := self.ct_mismatches:
+            notes.append(
+                f"In {len(lines)} of {scans} scans the CT's diaphragm is {MISMATCH_MM:g} mm or more from the "
+                f"PET's, so the reference itself is wrong there ({cohort_lines(lines)})."
+            )
+        return notes
 
     def mean(self, voi: str, name: str) -> float:
         """A field of a VOI's summary; NaN for a VOI that was not scored."""
@@ -241,9 +264,10 @@ def _reading(error: str) -> str:
 
 
 def _pictures(verdict: Verdict, scores: VoiScores, gallery: PlaneGallery) -> Iterator[Picture]:
-    from petgate.evaluation.attenuation.figures import pictures
+    from petgate.evaluation.attenuation import figures, reference_figures
 
-    return pictures(verdict, scores, gallery)
+    yield from figures.pictures(verdict, scores, gallery)
+    yield from reference_figures.pictures(gallery)
 
 
 def _comparison_figure(entrants: Sequence[Entrant]) -> "Figure":
@@ -254,7 +278,7 @@ def _comparison_figure(entrants: Sequence[Entrant]) -> "Figure":
 
 TASK = Task(
     name="attenuation",
-    columns=("nac", "organs", "lesions"),
+    columns=("nac", "ct", "organs", "lesions"),
     table_columns={"metrics": METRIC_COLUMNS, "changes": CHANGE_COLUMNS, "percist": RESPONSE_COLUMNS},
     scorer=VoiScorer,
     scores=VoiScores,

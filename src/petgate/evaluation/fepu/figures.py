@@ -5,7 +5,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
@@ -35,21 +34,13 @@ from petgate.evaluation.figures import (
 from petgate.evaluation.tables import words
 from petgate.evaluation.task import Picture, results_of
 from petgate.evaluation.verdict import Verdict
+from petgate.imaging.labels import COLOURS as LABEL_COLOURS
 from petgate.imaging.labels import Label
+from petgate.models.fepu.findings import Findings
 from petgate.models.fepu.model import Labelling
 
-#: Later ones are drawn on top.
-_COLOURS = {
-    Label.BONE: "#E69F00",
-    Label.BRAIN: "#5D3A9B",
-    Label.HEART: "#CC79A7",
-    Label.KIDNEY_LEFT: "#0072B2",
-    Label.KIDNEY_RIGHT: "#56B4E9",
-    Label.BLADDER: "#009E73",
-    Label.OTHER: "#D52B00",
-}
 _BLACK_AT_THRESHOLDS, _OPACITY = 2.0, 0.8
-_GAP_MM = 30.0
+_GAP_MM, _NUMBERS_SHOWN = 30.0, 30
 
 
 def pictures(verdict: Verdict, gallery: ProjectionGallery) -> Iterator[Picture]:
@@ -167,27 +158,41 @@ def draw_comparison(entrants: Sequence[Entrant]) -> Figure:
     return figure
 
 
-def draw_labels(labelling: Labelling, shape: tuple[int, ...], title: str) -> Figure:
-    """Maximum-intensity projections from the front and from the patient's left. No organ covers `other`."""
+def draw_labels(labelling: Labelling, findings: Findings, title: str) -> Figure:
+    """Maximum-intensity projections from the front and from the patient's left, with the foci's numbers.
+
+    A pixel has the label of its hottest labelled voxel, but no organ covers a focus that counts as tumour.
+    """
     images, reference = labelling.survey.images, labelling.survey.reference
-    labels, black_suv = labelling.paint(shape)[images.box], _BLACK_AT_THRESHOLDS * reference.threshold_suv
+    labels, foci = findings.labels[images.box], findings.foci[images.box]
+    black_suv = _BLACK_AT_THRESHOLDS * reference.threshold_suv
+    tumour = [row.region for row in findings.rows if row.in_tumour_volume]
+    rank = (foci > 0) * images.pet + np.isin(foci, tumour) * images.pet.max()
     projections, sizes_mm = views_without_face(labelling), np.multiply(images.pet.shape, images.spacing_mm)
     figure = Figure(figsize=(8, 2 + 7 * min(sizes_mm[2] / sizes_mm[:2].sum(), 1.6)), layout="constrained")
     figure.suptitle(title, fontsize="medium", wrap=True)
     views = figure.subplots(1, 2, sharey=True, width_ratios=sizes_mm[:2].tolist())
     for axis, (axes, ends) in enumerate(zip(views, (("right", "left"), ("front", "back")), strict=True)):
-        picture = _tinted(
-            projections[1 - axis] / black_suv,
-            {label: (labels == label).any(axis=1 - axis) for label in Label},
-        )
+        front = rank.argmax(axis=1 - axis, keepdims=True)
+        shown = np.take_along_axis(labels * (foci > 0), front, 1 - axis).squeeze(1 - axis)
+        picture = _tinted(projections[1 - axis] / black_suv, {label: shown == label for label in Label})
         extent = (0, sizes_mm[axis], 0, sizes_mm[2])
         axes.imshow(picture[::-1].swapaxes(0, 1), origin="lower", extent=extent, interpolation="nearest")
         axes.set_xlabel(f"{ends[0]}  ←  mm  →  {ends[1]}")
+        for number in tumour[:_NUMBERS_SHOWN]:
+            voxels = np.argwhere(foci == number)
+            at = (
+                sizes_mm[axis] - voxels[:, axis].min() * images.spacing_mm[axis],
+                voxels[:, 2].mean() * images.spacing_mm[2],
+            )
+            axes.annotate(
+                str(number), at, (2, 0), textcoords="offset points", va="center", size=8, weight="bold"
+            )
         if reference.voxels:
             centre_mm = (np.mean(reference.voxels, axis=1) + 0.5) * images.spacing_mm
             axes.plot(sizes_mm[axis] - centre_mm[axis], centre_mm[2], "k+")
     views[0].set_ylabel(f"mm; black is SUV {black_suv:.1f}; the face is left out")
-    keys = _label_keys()
+    keys = _label_keys(with_normal=Label.NORMAL in labels)
     keys += [Line2D([], [], color="k", marker="+", linestyle="", label=reference.site)] * bool(
         reference.voxels
     )
@@ -199,11 +204,12 @@ def _tinted(darkness: NDArray[Any], behind: Mapping[Label, NDArray[np.bool_]]) -
     """A projection in inverse grey, coloured wherever a label lies behind a pixel."""
     grey = 1 - np.clip(darkness, 0, 1)
     picture = np.repeat(grey[..., None], 3, axis=2)
-    for label, colour in _COLOURS.items():
+    for label, colour in LABEL_COLOURS.items():
         shown = behind[label]
-        picture[shown] = _OPACITY * np.array(to_rgb(colour)) + (1 - _OPACITY) * grey[shown, None]
+        picture[shown] = _OPACITY * np.divide(colour, 255) + (1 - _OPACITY) * grey[shown, None]
     return picture
 
 
-def _label_keys() -> list[Patch | Line2D]:
-    return [Patch(color=colour, label=words(label.word)) for label, colour in _COLOURS.items()]
+def _label_keys(with_normal: bool = False) -> list[Patch | Line2D]:
+    shown = {label: rgb for label, rgb in LABEL_COLOURS.items() if with_normal or label != Label.NORMAL}
+    return [Patch(color=f"#{bytes(rgb).hex()}", label=words(label.word)) for label, rgb in shown.items()]

@@ -27,7 +27,7 @@ _SIDE = "(l|r|lt|rt|left|right)"
 #: Whole names only, as TotalSegmentator, AAPM TG-263 and plain English spell them. "Liver_PRV",
 #: "gallbladder" and "GTV_Edema" must stay unknown.
 _BUILT_IN: dict[Role, str] = {
-    "lesion": r"(lesions?|tumou?rs?|gtv( ?(p|n|t|m|mass|primary|nodes?|tumou?r))?)( ?\d+)?",
+    "lesion": r"(lesions?|(fdg[- ]avid )?tumou?rs?|gtv( ?(p|n|t|m|mass|primary|nodes?|tumou?r))?)( ?\d+)?",
     "body": "body|external|body trunc|body extremities",
     "brain": "brain",
     "lung": rf"lungs?|lung {_SIDE}|{_SIDE} lung|lung (upper|middle|lower) lobe {_SIDE}",

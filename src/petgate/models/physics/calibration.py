@@ -13,10 +13,10 @@ from petgate.models.training import Pair
 from petgate.quantify.lesion import Lesion, find_lesions
 
 #: With fewer, the fit would follow chance.
-_FEWEST_SCANS_WITH_LESIONS = 10
+_FEWEST_SCANS, _LEAST_LUNGS_ML = 10, 1000.0
 #: A lesion of fewer voxels has too wild an SD.
 _FEWEST_VOXELS = 8
-#: How far `sharpness` and `flatness` are expected to lie from 0, and how far they may.
+#: How far `sharpness` and `flatness` are expected to lie from 0; and how far they and `lungs` may.
 _USUAL, _FURTHEST = (0.05, 0.1), 0.3
 #: Below this share of the image's energy, the scans hold nothing finer than the working grid.
 _NO_DETAIL = 1e-6
@@ -24,12 +24,13 @@ _NO_DETAIL = 1e-6
 
 @dataclass(frozen=True)
 class Calibration:
-    """Four numbers for a site, fitted on its training and validation scans."""
+    """Five numbers for a site, fitted on its training and validation scans."""
 
     gain: float = 1.0  # of the AC's calibration over the NAC's
     detail: float = 1.0  # how much the AC keeps of what is finer than the working grid
     sharpness: float = 0.0  # the weight of an unsharp mask
     flatness: float = 0.0  # the share that is taken off the top of each peak
+    lungs: float = 0.0  # the share that is added in the lungs, whose density a NAC shows least
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,10 +41,15 @@ class Layers:
     detail: NDArray[Any]
     edges: NDArray[Any]
     peaks: NDArray[Any]
+    lungs: NDArray[Any]
 
     def mixed(self, calibration: Calibration) -> Image:
         total = self.base + calibration.detail * self.detail + calibration.sharpness * self.edges
-        return (calibration.gain * (total - calibration.flatness * self.peaks)).clip(min=0)
+        total += calibration.lungs * self.lungs - calibration.flatness * self.peaks
+        return (calibration.gain * total).clip(min=0)
+
+    def summed(self, weights: NDArray[Any]) -> "Layers":
+        return Layers(*(np.array(_dot(weights, layer)) for layer in vars(self).values()))
 
 
 #: A lesion, with the reference and the layers about it.
@@ -51,23 +57,33 @@ LesionPatch = tuple[Lesion, np.ndarray, Layers]
 
 
 def fit_calibration(scans: Iterable[tuple[Pair, Layers]]) -> Calibration:
-    """`detail` by least squares; `sharpness` and `flatness` by lesions' SNR and CNR; `gain` by the sums."""
+    """`detail` by least squares; `sharpness` and `flatness` by lesions' SNR and CNR; the rest by sums."""
     overlap = energy = whole = 0.0
     totals: list[tuple[float, Layers]] = []
+    in_lungs: list[tuple[float, Layers]] = []
     patches: list[list[LesionPatch]] = []
     for pair, layers in scans:
         weights = np.sqrt(layers.base.clip(min=0))  # so that organs count for more than muscle and air
-        sums = Layers(*(np.array(_dot(weights, layer)) for layer in vars(layers).values()))
-        totals.append((_dot(weights, pair.ac), sums))
+        totals.append((_dot(weights, pair.ac), sums := layers.summed(weights)))
+        lungs = layers.lungs > 0.5 * layers.base.clip(min=1e-6)
+        if lungs.sum() * np.prod(pair.spacing_mm) / 1000 >= _LEAST_LUNGS_ML:
+            in_lungs.append((_dot(lungs, pair.ac), layers.summed(lungs)))
         overlap += _dot(layers.detail, pair.ac * float(sums.base / totals[-1][0]) - layers.base)
         energy += _dot(layers.detail, layers.detail)
         whole += _dot(layers.base, layers.base)
         if found := _patches(pair, layers):
             patches.append(found)
     fitted = Calibration(detail=overlap / energy if energy > _NO_DETAIL * whole else 1.0)
-    if len(patches) >= _FEWEST_SCANS_WITH_LESIONS:
+    if len(patches) >= _FEWEST_SCANS:
         fitted = _matching_lesions(fitted, patches)
-    return replace(fitted, gain=float(stats.trim_mean([ac / sums.mixed(fitted) for ac, sums in totals], 0.2)))
+    gain = float(stats.trim_mean([ac / sums.mixed(fitted) for ac, sums in totals], 0.2))
+    fitted = replace(fitted, gain=gain)
+    if len(in_lungs) < _FEWEST_SCANS:
+        return fitted
+    missing, at_hand = np.mean(
+        [(1 - sums.mixed(fitted) / ac, gain * sums.lungs / ac) for ac, sums in in_lungs], 0
+    )
+    return replace(fitted, lungs=float(np.clip(missing / at_hand, -_FURTHEST, _FURTHEST)))
 
 
 def _matching_lesions(fitted: Calibration, patches: list[list[LesionPatch]]) -> Calibration:

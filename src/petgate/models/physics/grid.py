@@ -5,12 +5,14 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from scipy import ndimage
 from torch import Tensor
 
 from petgate.models.model import Image
 from petgate.quantify.outline import Spacing, tissue_mask
 from petgate.tomography.projector import Projector
 from petgate.tomography.reconstruction import USUAL, Reconstruction
+from petgate.tomography.scanner import WATER_MU_PER_MM
 from petgate.tomography.sinogram import projector_for
 
 #: The network's. Fine enough for attenuation, which varies slowly.
@@ -123,3 +125,12 @@ def _lanczos(source_mm: np.ndarray, source_step: float, target_mm: np.ndarray, t
     weights[np.abs(weights) < 1e-9] = 0
     weights[inside] /= weights[inside].sum(axis=1, keepdims=True)
     return torch.from_numpy((weights * inside[:, None]).astype(np.float32))
+
+
+def enclosed_air(mu_per_mm: Tensor) -> Tensor:
+    """The lung and gas of a (z, x, y) map on the CPU. A bed's shell is too thin to enclose any, once blurred."""
+    dense = (mu_per_mm > 0.75 * WATER_MU_PER_MM).numpy()
+    spaces, _ = ndimage.label(
+        ~dense, np.pad(ndimage.generate_binary_structure(2, 1)[None], ((1, 1), (0, 0), (0, 0)))
+    )
+    return torch.from_numpy(~dense & (spaces != spaces[:, :1, -1:]))

@@ -35,16 +35,13 @@ def _weights(recipe: PhysicsRecipe, folder: Path) -> Path | None:
 
 
 def _train(job: TrainingJob) -> Trained:
-    from petgate.imaging.body import AIR_HU
     from petgate.imaging.labels import connected_parts
-    from petgate.imaging.volume import resample
     from petgate.models.physics.training import train_physics
     from petgate.models.training import Pair
 
     def pairs(split: str) -> Iterator[Pair]:
         for study in job.read(job.split(split)):
-            ct_hu = resample(study.ct, study.ac, outside=AIR_HU).array if study.ct else None
-            yield replace(Pair.of(study), ct_hu=ct_hu, lesions=connected_parts(study.lesions > 0))
+            yield replace(Pair.of(study), ct_hu=study.ct_hu, lesions=connected_parts(study.lesions > 0))
 
     weights = _weights(job.recipe, job.recipe_file.parent)
     patients = read_patients(weights)

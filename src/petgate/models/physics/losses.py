@@ -4,11 +4,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
-from scipy import ndimage
 from torch import Tensor
 from torch.nn.functional import avg_pool2d, avg_pool3d, smooth_l1_loss
 
-from petgate.models.physics.grid import Grid
+from petgate.models.physics.grid import Grid, enclosed_air
 from petgate.models.physics.inversion import ScanProtocol, Scatter
 from petgate.models.physics.network import TISSUE_FACTOR, Reading, slab_at
 from petgate.models.training import Pair
@@ -22,14 +21,13 @@ _MOST_IN_AIR, _SURELY_BODY, _AIR_MU_PER_M = 0.05, 0.7, 0.5
 #: Slices without the patient agree with any CT, so a few are not enough.
 _FEWEST_WITH_CT = 0.25
 _LARGEST_HALF = torch.finfo(torch.float16).max
-_WITHIN_A_SLICE = np.pad(ndimage.generate_binary_structure(2, 1)[None], ((1, 1), (0, 0), (0, 0)))
 
 _LOW_SUV, _LOCAL_MM = 0.2, (8.0, 18.0, 18.0)
 _EXPOSURE_MM, _EXPOSED_WEIGHT = (10.0, 60.0, 60.0), 4.0
 #: Lesions are a thousandth of a body, and half of the gate.
 _LESION_WEIGHT = 20.0
-#: Well inside the default gate's SUV 1.5 and factor of 2.
-_FOCUS_SUV, _FOCUS_FACTOR, _FOCUS_WEIGHT = 0.95, 1.6, 200.0
+#: Well inside what the default gate calls an invented focus, and an invented lesion.
+_FOCUS_SUV, _FOCUS_FACTOR, _FOCUS_WEIGHT = 0.9, 1.35, 200.0
 #: Past this loss a slab's foci count for less and less, or one bad slab would drown all else.
 _FOCUS_KNEE = 0.1
 #: Weights are summed over a slab as if it held this share of body, so that the legs count for little.
@@ -68,7 +66,7 @@ class Case:
             mu_per_mm = blur(grid.down(attenuation_map(pair.ct_hu)), _CT_BLUR_MM, grid.steps_mm).clamp(min=0)
             mu_per_m = _halved(1000 * mu_per_mm)
             with_ct = _slices_with_ct(ac, mu_per_m)
-            airy = _airy(mu_per_mm) & with_ct[:, None, None]
+            airy = enclosed_air(mu_per_mm) & with_ct[:, None, None]
         return cls(grid, protocol, gain * grid.tissue_suv, nac, ac, lesions, mu_per_m, airy, with_ct)
 
     def rescaled(self, gain: float) -> "Case":
@@ -106,13 +104,6 @@ def _slices_with_ct(ac: Tensor, mu_per_m: Tensor) -> Tensor:
     in_air = body & (mu_per_m < _AIR_MU_PER_M)
     agrees = in_air.sum((1, 2)) <= _MOST_IN_AIR * body.sum((1, 2))
     return agrees & (agrees.float().mean() >= _FEWEST_WITH_CT)
-
-
-def _airy(mu_per_mm: Tensor) -> Tensor:
-    """What tissue encloses. A bed's shell is thinner than that, once blurred."""
-    dense = (mu_per_mm > 0.75 * WATER_MU_PER_MM).numpy()
-    spaces, _ = ndimage.label(~dense, _WITHIN_A_SLICE)
-    return torch.from_numpy(~dense & (spaces != spaces[:, :1, -1:]))
 
 
 def _halved(image: Tensor) -> Tensor:

@@ -9,7 +9,7 @@ from torch.nn.functional import max_pool3d
 
 from petgate.models.model import Image, Prediction, read_model_settings
 from petgate.models.physics.calibration import Calibration, Layers
-from petgate.models.physics.grid import Grid
+from petgate.models.physics.grid import Grid, enclosed_air
 from petgate.models.physics.inversion import ScanProtocol, Solver, attenuation_factor, invert
 from petgate.models.physics.kind import PhysicsRecipe
 from petgate.models.physics.network import Network, Reading, evidence_of
@@ -23,6 +23,8 @@ from petgate.tomography.reconstruction import SILENT, Reconstruction, ScannerHea
 _EDGE_MM = (9.0, 8.0, 8.0)
 #: The top of a peak lies above this share of the brightest voxel nearby.
 _PEAK_FROM = 0.7
+#: In units of the NAC's tissue, lung is dimmer than this. What is brighter there is a lesion's blur.
+_LUNG_TISSUES = 10.0
 #: A gain within this factor of 1 is a scanner's calibration. Beyond it, it is the unit of the site's NACs.
 _CALIBRATIONS_DIFFER_BY = 2.0
 _START = "pretrained.safetensors"
@@ -116,7 +118,8 @@ class PhysicsModel(NetworkModel):
         activity = reading.activity.cpu() * grid.tissue_suv
         edges = activity - blur(activity, _EDGE_MM, grid.steps_mm)
         peaks = (activity - _PEAK_FROM * max_pool3d(activity[None], 3, 1, 1)[0]).clamp(min=0)
-        base, *others = (grid.up(image).numpy() for image in (activity, edges, peaks))
+        lungs = activity.clamp(max=_LUNG_TISSUES * grid.tissue_suv) * enclosed_air(reading.mu_per_mm.cpu())
+        base, *others = (grid.up(image).numpy() for image in (activity, edges, peaks, lungs))
         layers = Layers(base, detail.astype(np.float32, copy=False), *others)
         return layers, grid.up(reading.mu_per_mm.cpu()).clamp(min=0).numpy(), protocol
 

@@ -27,7 +27,7 @@ from petgate.models.physics.network import READINGS, SLAB, TISSUE_FACTOR, Networ
 from petgate.models.physics.site import ImagingSite, fit_site
 from petgate.models.training import Pair, run_loop, typical_tissue_suv
 from petgate.tomography.filters import blur
-from petgate.workers import OnProgress, quietly
+from petgate.workers import OnProgress, quietly, threads
 
 #: A case, and the first slice of a slab of it.
 Place = tuple[Case, int]
@@ -188,11 +188,12 @@ def train_physics(
         network, recipe, Calibration(gain), site, start=new_network(seed, weights) if weights else None
     )
     chosen = sorted((*validation, *training), key=lambda pair: pair.lesions is None or not pair.lesions.any())
-    scans = (
-        (pair, model.layers(pair.nac, pair.spacing_mm, pair.nac_header)[0])
-        for pair in chosen[:_SCANS_FOR_CALIBRATION]
-    )
-    return replace(model, calibration=fit_calibration(scans)), curves
+    with threads(sharing_torch=True) as workers:
+        scans = workers.map(
+            lambda pair: (pair, model.layers(pair.nac, pair.spacing_mm, pair.nac_header)[0]),
+            chosen[:_SCANS_FOR_CALIBRATION],
+        )
+        return replace(model, calibration=fit_calibration(scans)), curves
 
 
 def _rough_gain(pairs: Sequence[Pair]) -> float:

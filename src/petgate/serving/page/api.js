@@ -52,7 +52,7 @@ export async function sendScan(path, form, watchers) {
   const halves = async (name) => new Uint16Array(await parts.get(name).arrayBuffer());
   return {
     says: (name) => reply.getResponseHeader(`Petgate-${name}`),
-    file: new Blob([parts.get("result")], { type: "application/gzip" }),
+    file: (output) => parts.get(output),
     view: JSON.parse(await parts.get("view").text()),
     before: await halves("before"),
     after: await halves("after"),

@@ -1,6 +1,7 @@
 // The form and the result. Whatever came from a file or from the server is only ever set as text.
 
 import { listModels, Problem, sendScan, useToken } from "./api.js";
+import { element, fociOf, showTable } from "./foci.js";
 import * as viewer from "./viewer.js";
 
 const TASKS = {
@@ -20,22 +21,24 @@ const $ = (id) => document.getElementById(id);
 const chosenTask = () => $("upload").elements.task.value;
 let models = null;
 let running = null;
+// By task: the last result, which a look at the other task does not discard.
+const results = {};
+const SETTINGS = ["threshold", "min_volume_ml", "weight_kg", "height_cm", "sex"];
 
-function element(tag, ...children) {
-  const made = document.createElement(tag);
-  made.append(...children);
-  return made;
-}
+// The server sets commands between backticks.
+const withCode = (text) => text.split("`").map((part, place) => (place % 2 ? element("code", part) : part));
 
 function showProblem(problem) {
   // The server was not told the files' names.
   const detail = problem.message
     .replace(/\b(scan|ct)\.(zip|dcm|nii\.gz|nii)\b/, (called, field) => $(field).files[0]?.name ?? called)
     .replace("?allow_unvalidated=true", "“Accept an unvalidated scan”")
-    .replace("?threshold", "“Threshold”");
+    .replace("?threshold", "“Threshold”")
+    .replace("?min_volume_ml", "“Smallest focus”");
   $("problem").querySelector("h2").textContent = HEADINGS[problem.status] ?? "Something went wrong";
-  $("problem").querySelector("p").textContent =
-    problem.status === 401 ? "Ask whoever runs the server." : detail;
+  $("problem")
+    .querySelector("p")
+    .replaceChildren(...withCode(problem.status === 401 ? "Ask whoever runs the server." : detail));
   $("problem").hidden = false;
   $("empty").hidden = true;
 }
@@ -45,7 +48,6 @@ function clearOutput() {
   $("problem").hidden = $("result").hidden = true;
   $("empty").hidden = false;
   $("stage").textContent = "";
-  URL.revokeObjectURL($("download").href);
   viewer.clear();
 }
 
@@ -69,14 +71,14 @@ function showTask() {
   const task = chosenTask();
   const { serving, evidence, unavailable } = models.tasks[task];
   $("model").classList.toggle("unavailable", !serving);
-  $("model").textContent = serving
+  const words = serving
     ? `Model: ${serving.model} (${serving.recipe}), ${serving.promoted ? "the champion" : "unpromoted"}. ` +
       `Latest verdict: ${serving.verdict}. Its evidence is from ${evidence} scans.`
     : unavailable;
+  $("model").replaceChildren(...withCode(words));
   $("scan-kind").textContent = TASKS[task].scan;
   $("run").textContent = TASKS[task].verb;
-  $("for-labels").hidden = task !== "fepu";
-  $("threshold").disabled = task !== "fepu";
+  $("for-labels").hidden = $("for-labels").disabled = task !== "fepu";
   $("no-ct").hidden = !$("ct").files.length;
 }
 
@@ -86,7 +88,8 @@ function setStage(words, share) {
   else $("progress").value = share;
 }
 
-async function run() {
+// All that a result is made from, so that it can be made again with a reader's labels.
+function newRequest() {
   const [task, scan] = [chosenTask(), $("scan").files[0]];
   const form = new FormData();
   form.append("scan", scan, "scan"); // its own name may be a patient's, and stays in the browser
@@ -100,20 +103,26 @@ async function run() {
     );
   }
   const query = new URLSearchParams({ preview: true, allow_unvalidated: $("allow").checked });
-  if (task === "fepu" && $("threshold").value) query.set("threshold", $("threshold").value);
+  for (const name of task === "fepu" ? SETTINGS : []) if ($(name).value) query.set(name, $(name).value);
+  return { task, name: scan.name, form, query, labels: new Map() };
+}
+
+async function send({ task, form, query, labels }, signal) {
+  const relabel = [...labels].map(([number, label]) => ["relabel", `${number}=${label}`]);
   setStage("Sending the scan…", 0);
-  const reply = await sendScan(`${TASKS[task].route}?${query}`, form, {
-    signal: running.signal,
+  return sendScan(`${TASKS[task].route}?${new URLSearchParams([...query, ...relabel])}`, form, {
+    signal,
     sending: (share) =>
       share < 1 ? setStage("Sending the scan…", share) : setStage("Sent. Waiting for the model…"),
     receiving: (share) => setStage("Fetching the result…", share),
   });
-  showResult(task, scan.name, reply);
 }
 
-function showResult(task, name, { says, file, view, before, after }) {
+function showResult(result, again = false) {
+  const { task, name } = result.request;
+  const { says, file, view, before, after } = result.reply;
   const notes = JSON.parse(says("Notes")).filter((note) => !note.startsWith("It is marked "));
-  const { unpromoted, unvalidated, failed, loosened } = view.reasons;
+  const { unpromoted, unvalidated, failed, loosened, relabelled } = view.reasons;
   const sentence = (text = "") => `${text.charAt(0).toUpperCase()}${text.slice(1)}.`;
   const champion = says("Promotion") === "champion";
   const marks = [
@@ -124,6 +133,7 @@ function showResult(task, name, { says, file, view, before, after }) {
       says("Verdict") === "pass" ? sentence(failed) : `The gate’s latest verdict on this model: ${says("Verdict")}.`,
     ],
     [loosened, "Loosened policy.", sentence(loosened)],
+    [relabelled, "Relabelled.", sentence(relabelled)],
     [unvalidated, "Unvalidated.", `This scan is unlike those behind a model: ${unvalidated}.`],
     [says("Data") === "simulated", "Simulated scan.", "This is not a patient."],
     [
@@ -135,20 +145,24 @@ function showResult(task, name, { says, file, view, before, after }) {
   $("marks").replaceChildren(
     ...marks.filter(([holds]) => holds).map(([, mark, why]) => element("li", element("b", mark), ` ${why}`)),
   );
-  $("notes").replaceChildren(...notes.map((note) => element("li", note)));
+  $("notes").replaceChildren(...notes.map((note) => element("li", ...withCode(note))));
   $("title").textContent = `${name}, ${TASKS[task].made}`;
   $("behind").textContent =
     `By ${says("Model")}, ${champion ? "the champion" : "unpromoted"}; latest verdict: ${says("Verdict")}. ` +
     `${view.shape.join("×")} voxels of ${view.spacing_mm.map((mm) => Number(mm.toPrecision(3))).join("×")} mm.`;
-  $("download").href = URL.createObjectURL(file);
-  $("download").download = `${name.replace(/\.(nii(\.gz)?|zip|dcm)$/i, "")}-${TASKS[task].made}.nii.gz`;
+  for (const link of $("downloads").children) {
+    const content = file(link.dataset.output);
+    URL.revokeObjectURL(link.href);
+    link.hidden = !content;
+    if (content) link.href = URL.createObjectURL(new Blob([content], { type: "application/octet-stream" }));
+    link.download = `${name.replace(/\.(nii(\.gz)?|zip|dcm)$/i, "")}-${TASKS[task].made}${link.dataset.ending}`;
+  }
   $("legend").hidden = task !== "fepu";
   $("hint").textContent =
     "Move through slices with the wheel, or the arrow keys on the slider. Point at a voxel to read it.";
-  if (task === "fepu") showLabels(view, before, after);
+  if (task === "fepu") showLabels(result, again);
   else showCorrection(view, before, after);
   [$("result").hidden, $("empty").hidden] = [false, true];
-  $("title").focus();
 }
 
 function showCorrection(view, before, after) {
@@ -167,67 +181,75 @@ function showCorrection(view, before, after) {
   );
 }
 
-function showLabels(view, voxels, labels) {
-  const { threshold_suv, tumour_volume_ml, tumour_tlg, doubtful_regions } = view.summary;
-  const pet = { voxels, black: 2 * threshold_suv };
-  viewer.show(
-    view,
-    [
-      { ...pet, title: "Before: PET" },
-      { ...pet, title: "After: labelled", labels },
-    ],
-    "projection",
-  );
+function showLabels({ request, reply: { view, before, after } }, again) {
+  const pet = { voxels: before, black: 2 * view.summary.threshold_suv };
+  const images = [
+    { ...pet, title: "Before: PET" },
+    { ...pet, title: "After: labelled", numbers: after, foci: fociOf(view) },
+  ];
+  if (again) viewer.update(images);
+  else viewer.show(view, images, "projection");
+  $("hint").append(" Click a focus in the table to go to it.");
   if (view.reference.length)
     $("hint").prepend(element("b", `Check that the cross lies in the ${view.summary.reference}. `));
-  const rows = view.totals.map(({ label, regions, volume_ml, suvmax }) => {
-    const { name, rgb } = viewer.LABELS.get(label);
-    const swatch = Object.assign(element("span"), { className: "swatch" });
-    swatch.style.background = `rgb(${rgb})`;
-    const figures = [label, regions, volume_ml.toFixed(1), suvmax.toFixed(1)];
-    return element("tr", element("td", swatch, name), ...figures.map((figure) => element("td", figure)));
+  let { labels } = request;
+  showTable(view, (number, label) => {
+    labels = new Map([...labels, [number, label]]);
+    run(() => ({ ...request, labels }), true);
   });
-  $("legend")
-    .querySelector("tbody")
-    .replaceChildren(...rows);
-  $("tumour").textContent =
-    `Tumour volume (other and bone, less an organ’s spill-over): ${tumour_volume_ml.toFixed(1)} mL; lesion glycolysis: ` +
-    `${tumour_tlg.toFixed(0)} SUV × mL. Ureters, bowel, brown fat and doubtful regions (${doubtful_regions}) count in it.`;
 }
 
-$("upload").addEventListener("submit", async (event) => {
-  event.preventDefault();
-  clearOutput();
-  running = new AbortController();
-  [$("inputs").disabled, $("working").hidden] = [true, false];
-  $("cancel").focus();
+// A later run takes the place of one that is under way. Meanwhile the totals and the files are out of sight.
+async function run(makeRequest, again) {
+  running?.abort();
+  const { signal } = (running = new AbortController());
+  [$("inputs").disabled, $("working").hidden, $("problem").hidden] = [true, false, true];
+  $("result").ariaBusy = "true";
   const start = Date.now();
   const clock = setInterval(
     () => ($("elapsed").textContent = `${Math.round((Date.now() - start) / 1000)} s`),
     1000,
   );
+  const task = chosenTask();
   try {
-    await run();
+    const request = makeRequest();
+    results[task] = { request, reply: await send(request, signal) };
     setStage(`Done in ${((Date.now() - start) / 1000).toFixed(1)} s.`);
   } catch (problem) {
-    setStage(running.signal.aborted ? "Cancelled." : "");
-    if (!running.signal.aborted) showProblem(problem);
+    if (running.signal !== signal) return;
+    setStage(signal.aborted ? "Cancelled." : "");
+    if (!signal.aborted) showProblem(problem);
+  } finally {
+    clearInterval(clock);
   }
-  clearInterval(clock);
   [$("inputs").disabled, $("working").hidden, $("elapsed").textContent] = [false, true, ""];
-  if ($("result").hidden) $("run").focus();
+  $("result").ariaBusy = "false";
+  if (results[task]) showResult(results[task], again);
+  if (!again) $(results[task] ? "title" : "run").focus();
   running = null;
   refresh();
+}
+
+$("upload").addEventListener("submit", (event) => {
+  event.preventDefault();
+  delete results[chosenTask()];
+  clearOutput();
+  $("kept").hidden = true;
+  run(newRequest, false);
+  $("stage").focus(); // not on Cancel, which a second Enter would press
 });
 
 let lastScan = null;
 $("upload").addEventListener("change", ({ target }) => {
   if (target === $("scan")) {
-    // What was given or accepted for one scan does not hold for the next.
-    if (lastScan) [$("ct").value, $("threshold").value, $("allow").checked] = ["", "", false];
+    // A CT of another exam is refused by the server. An acceptance is given anew for each scan.
+    $("kept").hidden = !(lastScan && ["ct", ...SETTINGS].some((id) => $(id).value));
+    if (lastScan) $("allow").checked = false;
     lastScan = target.files[0] ?? lastScan;
   }
+  if (target.name !== "task") delete results[chosenTask()];
   if (target !== $("allow") || !$("result").hidden) clearOutput();
+  if (results[chosenTask()]) showResult(results[chosenTask()]);
   showTask();
 });
 $("no-ct").addEventListener("click", () => give($("ct"), new DataTransfer().files));

@@ -1,16 +1,5 @@
 // Two images on one grid, side by side. Voxels are half floats, indexed [right][front][head].
 
-// In the order of drawing: in a projection no organ covers what may be disease.
-export const LABELS = new Map([
-  [2, { name: "Brain", rgb: [93, 58, 155] }],
-  [4, { name: "Heart", rgb: [204, 121, 167] }],
-  [5, { name: "Left kidney", rgb: [0, 114, 178] }],
-  [6, { name: "Right kidney", rgb: [86, 180, 233] }],
-  [8, { name: "Bladder", rgb: [0, 158, 115] }],
-  [9, { name: "Bone", rgb: [230, 159, 0] }],
-  [1, { name: "Other", rgb: [213, 43, 0] }],
-]);
-const RANK = new Map([[0, 0], ...[...LABELS.keys()].map((label, place) => [label, place + 1])]);
 const OPACITY = 0.7;
 
 // As radiologists view them: both axes of a picture run against the array's, so R is on the left.
@@ -38,7 +27,8 @@ const planes = document.getElementById("planes");
 const panels = ["before", "after"].map(newPanel);
 let shown = null;
 
-// `images` gives each panel its title, voxels, labels (or none) and the SUV that is black.
+// `images` gives each panel its title, its voxels and the SUV that is black; and perhaps `numbers`, the focus of each
+// voxel, with `foci`, which maps a number to its name, its colour and whether it counts as tumour.
 export function show(view, images, plane) {
   shown = { view, images, slices: [...view.middle] };
   panels.forEach((panel, index) => {
@@ -47,6 +37,18 @@ export function show(view, images, plane) {
     panel.black.setAttribute("aria-label", `SUV shown as black: ${images[index].title}`);
   });
   planes.querySelector(`[value=${plane}]`).checked = true;
+  turn();
+}
+
+// Other foci in the same scan, seen as before.
+export function update(images) {
+  shown.images = images;
+  move();
+}
+
+export function goTo(voxel) {
+  [shown.slices, shown.target] = [[...voxel], voxel];
+  if (!shown.plane.order) planes.querySelector("[value=coronal]").checked = true;
   turn();
 }
 
@@ -105,59 +107,65 @@ function move() {
   document.getElementById("where").textContent = plane.order ? where : "Maximum, seen from the front";
   slider.setAttribute("aria-valuetext", where);
   const depths = plane.order ? [slice, slice + 1] : [0, view.shape[plane.through]];
-  shown.pictures = shown.images.map(({ voxels, labels }) => ({
-    suv: flatten(voxels, depths, (suv) => suv),
-    labels: labels && flatten(labels, depths, (label) => RANK.get(label)),
-  }));
+  shown.pictures = shown.images.map((image) => flatten(image, depths));
   paint();
-  markReference(depths);
+  mark("#after .cross", view.reference, depths);
+  mark(".ring", shown.target?.map((at) => [at, at]), depths);
   point(shown.pointer);
 }
 
-// A cross on the liver or aorta that gave the threshold, in each picture that passes through it.
-function markReference([first, last]) {
+// Puts a sign on a box of voxels, in each picture that passes through it.
+function mark(selector, box, [first, last]) {
   const {
-    view: { shape, reference },
+    view: { shape },
     plane: { across, down, through },
   } = shown;
-  const inView = reference?.length > 0 && reference[through][0] < last && first <= reference[through][1];
-  const place = (axis) => `${100 - (50 * (reference[axis][0] + reference[axis][1] + 1)) / shape[axis]}%`;
-  const cross = document.querySelector("#after .cross");
-  cross.hidden = !inView;
-  if (inView) Object.assign(cross.style, { left: place(across), top: place(down) });
+  const inView = box?.length > 0 && box[through][0] < last && first <= box[through][1];
+  const place = (axis) => `${100 - (50 * (box[axis][0] + box[axis][1] + 1)) / shape[axis]}%`;
+  for (const sign of document.querySelectorAll(selector)) {
+    sign.hidden = !inView;
+    if (inView) Object.assign(sign.style, { left: place(across), top: place(down) });
+  }
 }
 
-// For each pixel, the value that ranks highest between two depths.
-function flatten(voxels, [first, last], rank) {
+// For each pixel, the SUV and the focus of one voxel between two depths: the hottest. But a focus comes before
+// what is in none, and what may be disease before an organ.
+function flatten({ voxels, numbers, foci }, [first, last]) {
   const {
     view: { shape },
     plane: { across, down, through },
   } = shown;
   const strides = [shape[1] * shape[2], shape[2], 1];
   const [width, height] = [shape[across], shape[down]];
-  const picture = new Float32Array(width * height);
+  const [suv, focus] = [new Float32Array(width * height).fill(-Infinity), new Uint16Array(width * height)];
+  const tiers = new Uint8Array(1 << 16);
+  foci?.forEach(({ tumour }, number) => (tiers[number] = tumour ? 2 : 1));
   for (let column = 0; column < width; column++) {
     for (let depth = first; depth < last; depth++) {
       const start = (width - 1 - column) * strides[across] + depth * strides[through];
       for (let row = 0; row < height; row++) {
-        const value = HALF[voxels[start + (height - 1 - row) * strides[down]]];
+        const from = start + (height - 1 - row) * strides[down];
         const at = row * width + column;
-        if (depth === first || rank(value) > rank(picture[at])) picture[at] = value;
+        const number = numbers ? numbers[from] : 0;
+        if ((tiers[number] - tiers[focus[at]] || HALF[voxels[from]] - suv[at]) > 0) {
+          suv[at] = HALF[voxels[from]];
+          focus[at] = number;
+        }
       }
     }
   }
-  return picture;
+  return { suv, focusAt: (at) => foci?.get(focus[at]) };
 }
 
 function paint() {
   panels.forEach(({ canvas, black }, index) => {
     if (!(black.valueAsNumber > 0))
       return canvas.getContext("2d").clearRect(0, 0, canvas.width, canvas.height);
-    const { suv, labels } = shown.pictures[index];
+    const { suv, focusAt } = shown.pictures[index];
     const [image, blackSuv] = [new ImageData(canvas.width, canvas.height), black.valueAsNumber];
     suv.forEach((value, at) => {
       const grey = 255 * (1 - Math.min(Math.max(value / blackSuv, 0), 1));
-      const rgb = LABELS.get(labels?.[at])?.rgb.map((part) => OPACITY * part + (1 - OPACITY) * grey);
+      const rgb = focusAt(at)?.rgb.map((part) => OPACITY * part + (1 - OPACITY) * grey);
       image.data.set([...(rgb ?? [grey, grey, grey]), 255], 4 * at);
     });
     canvas.getContext("2d").putImageData(image, 0, 0);
@@ -174,9 +182,9 @@ function point(event) {
     if (!event) return (readout.textContent = "");
     const row = cell((event.clientY - box.top) / box.height, canvas.height);
     const at = row * canvas.width + cell((event.clientX - box.left) / box.width, canvas.width);
-    const { suv, labels } = shown.pictures[index];
+    const { suv, focusAt } = shown.pictures[index];
     const value = suv[at].toFixed(suv[at] < 1 ? 3 : suv[at] < 10 ? 2 : 1);
-    readout.textContent = labels ? (LABELS.get(labels[at])?.name ?? "") : `SUV ${value}`;
+    readout.textContent = [focusAt(at)?.name, `SUV ${value}`].filter(Boolean).join(", ");
   });
 }
 
