@@ -57,6 +57,13 @@ def test_an_attenuation_model_gives_the_image_that_it_gave_when_released(name, t
             5026.80,
             3.82891,
         ),
+        (
+            "physics",
+            "format-4/physics",
+            FIRST.parent / "format-3/physics/weights.safetensors",
+            4077.62,
+            3.40559,
+        ),
     ],
 )
 def test_a_later_model_gives_the_image_that_it_gave_when_released(

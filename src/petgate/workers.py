@@ -1,6 +1,8 @@
 """Who does the independent pieces of a job: this process, unless `workflows.cluster` supplies others."""
 
+import ctypes
 import os
+import platform
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
@@ -15,6 +17,8 @@ OnProgress = Callable[[int, int], None]
 
 #: Each holds an exam in memory, which is gigabytes on the paper's grid.
 _MOST_THREADS = 4
+#: M_TRIM_THRESHOLD, M_MMAP_THRESHOLD and M_ARENA_MAX.
+_MALLOC = {-1: 512 << 20, -3: 128 << 20, -8: 1}
 
 
 def quietly(done: int, total: int) -> None:
@@ -44,6 +48,13 @@ class _Threads(Workers):
         return self.pool.map(function, items)
 
 
+def keep_freed_memory() -> None:
+    """Or glibc hands each freed image back to the system, and a fifth of the time goes on page faults."""
+    if platform.libc_ver()[0] == "glibc":
+        for setting, value in _MALLOC.items():
+            ctypes.CDLL(None).mallopt(setting, value)
+
+
 @contextmanager
 def threads(sharing_torch: bool = False) -> Iterator[Workers]:
     """For scans that are independent. Not for training: threads share torch's one generator.
@@ -58,6 +69,7 @@ def threads(sharing_torch: bool = False) -> Iterator[Workers]:
         if sharing_torch:
             import torch
 
+            count = 1 if torch.cuda.is_available() else count
             stack.callback(torch.set_num_threads, before := torch.get_num_threads())
             torch.set_num_threads(max(before // count, 1))
         pool = ThreadPoolExecutor(count)

@@ -33,6 +33,7 @@ def test_the_pipeline_records_an_insufficient_verdict_and_the_gate_keeps_the_mod
     folder = workspace / "results/evaluations/fepu"
     verdict = json.loads((folder / "verdict.json").read_text())
     assert (verdict["task"], verdict["verdict"], verdict["scans"]) == ("fepu", "insufficient", 6)
+    assert (verdict["without_ct"]["verdict"], verdict["domain"]["with_ct"]) == ("insufficient", [True])
     assert verdict["confusions"].keys() >= {"pet", "ct", "pet_ct", "selective", "position"}
     assert len(pd.read_csv(folder / "metrics.csv")) == 6
     assert all(text in (folder / "report.html").read_text() for text in ("Simulated data", 'id="worst-3"'))
@@ -71,6 +72,9 @@ def test_a_model_that_meets_the_default_policy_is_promoted_and_labels_with_no_wa
     labels, scored = read_nifti(root / "out.nii.gz"), read_nifti(root / SCAN / "regions.nii.gz")
     assert labels.provenance.notes == ("fepu/1",)
     np.testing.assert_array_equal(labels.array, scored.array)
+    # Whether it takes a PET alone follows from its own verdict on that.
+    alone = json.loads((root / "results/evaluations/fepu/verdict.json").read_text())["without_ct"]["verdict"]
+    assert petgate("label", f"{SCAN}/ac.nii.gz", "alone.nii.gz", cwd=root).status == 3 * (alone != "pass")
     assert petgate("rollback", "fepu", "--withdraw", cwd=root).status == 0
     assert petgate("label", f"{SCAN}/ac.nii.gz", "out.nii.gz", *WITH_CT, cwd=root).status == 3
 

@@ -15,6 +15,7 @@ import typer
 
 from petgate.cli import gate, pipeline, scans, start, use
 from petgate.errors import BadInput, Refused
+from petgate.workers import keep_freed_memory
 
 app = typer.Typer(
     help="Train, score and gate PET models, and serve only those whose numbers can be trusted.\n\n"
@@ -59,6 +60,7 @@ def main() -> None:
     # as Python would, and once more at the exit, takes seconds.
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)
+    keep_freed_memory()
     # As an exception, so that half-written files are cleared away.
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     try:

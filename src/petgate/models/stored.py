@@ -3,6 +3,7 @@
 A model may bring Python code of its own. That runs only if this user wrote it, or has accepted its hash.
 """
 
+import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -69,10 +70,12 @@ class StoredModel:
             raise BadInput(self.folder, cause, "Train the model again") from error
 
     def predict(self, inputs: Inputs) -> Prediction:
-        return _loaded(self).predict(inputs)
+        with _LOADING:
+            model = _loaded(self)
+        return model.predict(inputs)
 
 
-_loaded = lru_cache(maxsize=1)(StoredModel.load)
+_loaded, _LOADING = lru_cache(maxsize=1)(StoredModel.load), threading.Lock()
 
 
 def stored_code(folder: Path) -> list[Path]:

@@ -33,7 +33,7 @@ _Module = TypeVar("_Module", bound=nn.Module)
 
 _WARM_UP_SHARE = 0.05
 #: Of `model.json`, for networks of every kind.
-NETWORK_FORMAT = 4
+NETWORK_FORMAT = 5
 _WEIGHTS = "weights.safetensors"
 
 

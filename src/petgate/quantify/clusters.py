@@ -23,6 +23,8 @@ _WAIST_MM = 3.0
 #: Beyond its half-maximum, a hot organ's blur is strong for the first distance and spent at the second.
 _RIM_MM, _SPILL_MM, _USUAL_EDGE_MM = 5.6, 9.0, 6.5
 _SMALLEST_SPLIT_ML = 0.5
+#: Urine is as strong in every part of a bladder, within this factor.
+SAME_URINE = 1.3
 
 
 def clusters_above(pet: Reals, threshold_suv: float) -> Iterator[tuple[tuple[slice, ...], Bools]]:

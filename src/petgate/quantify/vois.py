@@ -4,6 +4,7 @@ The lungs give the landmarks. An organ's VOI lies inside it, as a physicist woul
 does not show clearly gets none.
 """
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,7 +15,7 @@ from numpy.typing import NDArray
 from scipy import ndimage
 
 from petgate.imaging.labels import Organ, connected_parts
-from petgate.quantify.clusters import Bools, Reals, clusters_above, indices_of, split_cluster
+from petgate.quantify.clusters import SAME_URINE, Bools, Reals, clusters_above, indices_of, split_cluster
 from petgate.quantify.diaphragm import dome_heights
 from petgate.quantify.lesion import EDGE_SHARE, find_lesions
 from petgate.quantify.outline import Spacing, box_around
@@ -27,6 +28,7 @@ _ANY = (-np.inf, np.inf)
 _LIVER, _RIGHT_LOBE = ((-20, np.inf), _ANY, (-200, 30)), ((25, np.inf), _ANY, (-130, -10))
 _HEART, _HEART_CENTRE = ((-130, 80), (-50, np.inf), (-20, 110)), ((-65, 15), (5, np.inf), (5, 65))
 _KIDNEY, _SPINE = ((15, 140), (-np.inf, 70), (-290, -30)), ((-25, 25), (-np.inf, 40), (-185, -85))
+_AIRWAY, _AIRWAY_RADIUS_MM = ((-40, 40), _ANY, (90, np.inf)), 14.0
 _BLADDER = (-35, 35), _ANY, (-np.inf, -270)
 
 #: Sigmas: one evens out scanners' noise, and the other leaves organs and no texture.
@@ -51,9 +53,9 @@ _KIDNEY_BLUR_MM, _KIDNEY_RADII_MM = (13.0, 13.0, 22.0), (34.0, 32.0, 62.0)
 _KIDNEY_LIVERS, _LEAST_KIDNEY_SCORE = (0.72, 1.6), 0.05
 #: A kidney's usual centre, as in a `Window` but in front of the spine's centre; and how far it strays.
 _KIDNEY_AT_MM, _KIDNEY_SD_MM = (68.0, 24.0, -135.0), (22.0, 20.0, 45.0)
+#: A ball of this radius does not reach into a kidney's sinus, which is fat on the CT and holds its pelvis.
+_SINUS_MM = 25.0
 _BRAIN_LIVERS, _BRAIN_ABOVE_LUNGS_MM = 1.4, 90.0
-#: Urine is as strong in every part of a bladder, within this factor.
-SAME_URINE = 1.3
 _SMALLEST_BLADDER_ML = 10.0
 
 #: The usual threshold where there is no liver, and the usual liver.
@@ -96,6 +98,8 @@ def find_vois(
         return found
     box = box_around(organs > 0, (1, 1, pet.shape[2]))
     trunk = _Trunk(pet[box], ct_hu[box], found.organs[box], spacing_mm)
+    if not lungs_drawn:
+        trunk.leave_out_airway()
     added = trunk.complete() + [Organ.LUNG] * (not lungs_drawn)
     if lesions is None:
         found.lesions[box] = trunk.lesions()
@@ -170,6 +174,14 @@ class _Trunk:
                     self.organs[box][mask] = organ
         return missing
 
+    def leave_out_airway(self) -> None:
+        """A threshold joins it to the lungs. It is narrower than they are, and lies in the midline."""
+        if box := self._box(_AIRWAY):
+            lungs = self.organs[box] == Organ.LUNG
+            wide = ndimage.distance_transform_edt(lungs, self.spacing_mm) > _AIRWAY_RADIUS_MM
+            away_mm = ndimage.distance_transform_edt(~wide, self.spacing_mm) if wide.any() else np.inf
+            self.organs[box][lungs & (away_mm > 1.5 * _AIRWAY_RADIUS_MM)] = Organ.REST
+
     def leave_out_foci(self, organs: list[Organ]) -> None:
         """With the blur about them. Either would set an organ's peak, and so flatter its PSNR."""
         if organs:
@@ -230,11 +242,12 @@ class _Trunk:
         for number, voxels in enumerate(self._suspect(), 1):
             suv = self.pet[voxels]
             lesions[tuple(axis[suv >= EDGE_SHARE * suv.max()] for axis in voxels)] = number
-        numbers = np.zeros(lesions.max() + 1, np.uint16)
-        for number, lesion in find_lesions(lesions, self.organs, self.spacing_mm).items():
-            if lesion.measure(self.pet).suvpeak >= self._threshold_suv and not self._is_tube(lesion.mask):
-                numbers[number] = numbers.max() + 1
-        return numbers[lesions]
+        kept = [
+            number
+            for number, lesion in find_lesions(lesions, self.organs, self.spacing_mm).items()
+            if lesion.measure(self.pet).suvpeak >= self._threshold_suv and not self._is_tube(lesion.mask)
+        ]
+        return connected_parts(np.isin(lesions, kept)).astype(np.uint16)
 
     def _suspect(self) -> list[Voxels]:
         parts = list(self._hot_parts())
@@ -242,6 +255,12 @@ class _Trunk:
         physiological = (Organ.BRAIN, Organ.HEART, Organ.KIDNEY_LEFT, Organ.KIDNEY_RIGHT, Organ.BLADDER)
         healthy = np.isin(self.organs, physiological)
         healthy |= ndimage.maximum_filter(self.organs == Organ.BRAIN, 5)
+        for kidney in (self.organs == Organ.KIDNEY_LEFT, self.organs == Organ.KIDNEY_RIGHT):
+            box = box_around(kidney, [math.ceil(_SINUS_MM / mm) + 1 for mm in self.spacing_mm])
+            near = ndimage.distance_transform_edt(~kidney[box], self.spacing_mm) <= _SINUS_MM
+            healthy[box] |= kidney.any() & (
+                ndimage.distance_transform_edt(near, self.spacing_mm) > _SINUS_MM - 4
+            )
         if len(heart := np.argwhere(self.organs == Organ.HEART)):
             healthy[*heart[(heart - heart.mean(axis=0)) * self.spacing_mm @ _TO_APEX < -_BASE_MM].T] = False
         last = self.pet.shape[2] - 1

@@ -22,7 +22,7 @@ from petgate.models.lineage import Lineage, train_model
 from petgate.models.model import SIGNATURES, TASKS, kind_named
 from petgate.models.stored import trust_code
 from petgate.outputs import INTERNAL, sole_writer, writing
-from petgate.workers import OnProgress, quietly
+from petgate.workers import OnProgress, quietly, threads
 from petgate.workflows.cluster import open_workers
 from petgate.workflows.workspace import Workspace, policy_for, read_recipe, read_recipes
 
@@ -140,7 +140,7 @@ class Trial:
     def of_predictions(self, folder: Path) -> Evaluation:
         """Score a folder of `<patient>_<visit>.nii.gz`."""
         holdout, policy = self._prepare(task_named("attenuation"), needs_input=False)
-        with open_workers(self.workers, self.out or folder) as workers:
+        with open_workers(self.workers, self.out or folder, default=threads) as workers:
             return evaluate(Candidate.from_folder(folder, holdout), holdout, policy, self.report, workers)
 
     def of_version(self, store: "Store", version: "Version") -> Evaluation:
@@ -153,7 +153,7 @@ class Trial:
             if holdout.excluded:
                 holdout = replace(holdout, scored_by_others=scored_scans(store, version.task))
             gpu = kind_named(model.kind_name).uses_torch
-            with open_workers(self.workers, self.out or store.root, gpu) as workers:
+            with open_workers(self.workers, self.out or store.root, gpu, partial(threads, gpu)) as workers:
                 shared = replace(model, folder=workers.share(model.folder))
                 candidate = Candidate(str(version), version.sha256, shared, lineage.training)
                 return evaluate(candidate, holdout, policy, self.report, workers)

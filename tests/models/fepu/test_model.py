@@ -12,7 +12,7 @@ from petgate.imaging.labels import ORGANS, SUSPECT, Label
 from petgate.imaging.read import read_ct, read_pet
 from petgate.imaging.volume import Volume
 from petgate.models.fepu.classifier import Classification
-from petgate.models.fepu.findings import burden, list_findings
+from petgate.models.fepu.findings import Readout, read_out
 from petgate.models.fepu.images import prepare
 from petgate.models.fepu.kind import FepuRecipe
 from petgate.models.fepu.model import NoThreshold, load_fepu, save_fepu
@@ -91,14 +91,15 @@ def test_labels_do_not_depend_on_the_unit_of_uptake(model, exam):
 
 def test_the_tumour_volume_leaves_out_organs_and_the_skull_around_the_brain(model, exam):
     labelling = label(model, exam)
-    labels, findings = labelling.paint(exam.ac.shape), list_findings(labelling, volume(exam, exam.ac), 0.75)
+    findings = read_out(labelling, volume(exam, exam.ac), 0.75, Readout(0))
+    labels = findings.labels
     by_brain = ndimage.binary_dilation(exam.organs == 2, iterations=3)
     assert (labels[by_brain] == Label.BONE).sum() > 100
     suspect = np.isin(labels, SUSPECT) & ~by_brain
     voxel_ml = np.prod(exam.spacing_mm) / 1000
     expected = suspect.sum() * voxel_ml, exam.ac[suspect].sum() * voxel_ml
-    assert burden(findings) == pytest.approx(expected, rel=0.05)
-    hottest = max(findings, key=lambda finding: finding.suvmax)
+    assert (findings.total("volume_ml"), findings.total("tlg")) == pytest.approx(expected, rel=0.05)
+    hottest = max(findings.rows, key=lambda finding: finding.suvmax)
     place_mm = np.multiply(np.unravel_index(exam.ac.argmax(), exam.ac.shape), exam.spacing_mm)
     assert (hottest.x_mm, hottest.y_mm, hottest.z_mm) == pytest.approx(place_mm)
     assert hottest.sulpeak == pytest.approx(0.75 * hottest.suvpeak)
@@ -106,7 +107,7 @@ def test_the_tumour_volume_leaves_out_organs_and_the_skull_around_the_brain(mode
 
 def test_a_doubtful_organ_stays_other_and_is_flagged(model, exam):
     timid = replace(model, classifier=replace(model.classifier, least_probability=1.1))
-    findings = list_findings(label(timid, exam, with_ct=False), volume(exam, exam.ac), None)
+    findings = read_out(label(timid, exam, with_ct=False), volume(exam, exam.ac), None, Readout()).rows
     assert {finding.label for finding in findings} == {"other"}
     assert "doubtful: may be brain" in {finding.flag for finding in findings}
 
@@ -186,7 +187,7 @@ def test_no_liver_is_found_in_a_real_pelvis(model, real_data):
 
 def test_an_organ_next_door_does_not_raise_a_suspect_regions_peak(model, real_data):
     pet = read_pet(real_data("sts-001") / "PET_AC")
-    findings = list_findings(model.label(prepare(pet)), pet, None)
+    findings = read_out(model.label(prepare(pet)), pet, None, Readout()).rows
     assert all(one.suvpeak < one.suvmax for one in findings if one.flag == "touches bladder")
     sure = [one for one in findings if not one.flag.startswith("doubtful")]
     assert max(sure, key=lambda one: one.suvpeak * one.in_tumour_volume).suvpeak < 12

@@ -167,15 +167,16 @@ def test_calibration_finds_the_gain_detail_and_flatness_that_the_references_were
         detail = random.normal(0, 0.3, base.shape).astype(np.float32)
         edges = base - ndimage.gaussian_filter(base, 1)
         peaks = (base - 0.7 * base.max()).clip(min=0)
-        ac = 3 * (base + 0.6 * detail - 0.2 * peaks)
-        scans.append(
-            (Pair(ac, ac, (4, 4, 4), None, (base > 4).astype(int)), Layers(base, detail, edges, peaks))
-        )
+        lungs = base * (np.arange(16) < 1)[:, None, None]
+        ac = 3 * (base + 0.6 * detail - 0.2 * peaks - 0.1 * lungs)
+        pair = Pair(ac, ac, (70, 4, 15), None, (base > 4).astype(int))
+        scans.append((pair, Layers(base, detail, edges, peaks, lungs)))
     found = fit_calibration(scans)
     assert (found.gain, found.detail, found.sharpness, found.flatness) == pytest.approx(
         (3, 0.6, 0, 0.2), abs=0.04
     )
-    assert fit_calibration(scans[:9]).flatness == 0
+    assert found.lungs == pytest.approx(-0.1, abs=0.015)
+    assert (fit_calibration(scans[:9]).flatness, fit_calibration(scans[:9]).lungs) == (0, 0)
 
 
 def test_muons_step_is_about_equally_long_in_every_direction_of_the_gradient_and_keeps_the_length():

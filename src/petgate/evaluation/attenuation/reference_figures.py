@@ -43,7 +43,10 @@ def draw_vois(scans: Sequence[Overview]) -> Figure:
     ]
     across, deep, long = np.max(sizes_mm, axis=0)
     step_mm = across + deep + 2 * _GAP_MM, long + 3 * _GAP_MM
-    width_mm, height_mm = min(len(scans), _A_ROW) * step_mm[0], -(-len(scans) // _A_ROW) * step_mm[1]
+    width_mm, height_mm = (
+        min(len(scans), _A_ROW) * step_mm[0],
+        -(-len(scans) // _A_ROW) * step_mm[1] - 2.5 * _GAP_MM,
+    )
     high_in = min(9.8 * height_mm / width_mm, 9.0)
     figure = new_figure("Automatic VOIs", high_in + 1.2, any(one.simulated for one in scans))
     sheet = Sheet(axes_at(figure, 0.1, 0.65, 9.8, high_in), width_mm, height_mm)

@@ -11,7 +11,7 @@ from petgate.models.fepu.classifier import Classification
 from petgate.models.fepu.features import centres_mm
 from petgate.models.fepu.images import Images
 from petgate.models.fepu.regions import Region
-from petgate.quantify.vois import SAME_URINE
+from petgate.quantify.clusters import SAME_URINE
 
 #: A brain smaller than this is cut by the top of the scan, and there it is wider than a 5 cm node.
 _WHOLE_BRAIN_ML, _TOP_MM, _LEAST_CUT_CM2 = 400.0, 10.0, 20.0

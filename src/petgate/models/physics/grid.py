@@ -128,7 +128,7 @@ def _lanczos(source_mm: np.ndarray, source_step: float, target_mm: np.ndarray, t
 
 
 def enclosed_air(mu_per_mm: Tensor) -> Tensor:
-    """The lung and gas of a (z, x, y) map on the CPU. A bed's shell is too thin to enclose any, once blurred."""
+    """The lung and gas of a (z, x, y) map on the CPU. Once blurred, a bed's shell encloses none."""
     dense = (mu_per_mm > 0.75 * WATER_MU_PER_MM).numpy()
     spaces, _ = ndimage.label(
         ~dense, np.pad(ndimage.generate_binary_structure(2, 1)[None], ((1, 1), (0, 0), (0, 0)))
