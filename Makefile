@@ -1,5 +1,6 @@
 PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
+PIP = "$(BIN)/python" -m pip
 export PATH := $(BIN):$(PATH)
 # Container images set this, and every stage and test process would then compile its modules again.
 unexport PYTHONDONTWRITEBYTECODE
@@ -22,5 +23,5 @@ install: .venv/installed
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	"$(BIN)/python" -m pip install --quiet $(PIP_FLAGS) --constraint constraints.txt --editable ".[dev]"
+	$(PIP) install --quiet --constraint constraints.txt --editable ".[dev]"
 	touch $@

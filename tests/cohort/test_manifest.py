@@ -144,4 +144,4 @@ def test_a_table_with_its_own_notes_on_age_opens_and_keeps_them_and_its_hash(tmp
     assert (first.age, second.age) == (None, 50)
     assert evidence_sha256([first, second]) == evidence_sha256([Scan("a"), Scan("b")])
     write_cohort(path, [first, second])
-    assert f",{cell},1\n" in path.read_text()
+    assert f",{cell},,,1\n" in path.read_text()

@@ -58,7 +58,9 @@ def draw_masks_that_agree_with_the_model(root):
 
 def test_a_model_that_meets_the_default_policy_is_promoted_and_labels_with_no_warning_mark(workspace):
     root, profile = workspace, workspace / "pipelines/smoke.yaml"
-    profile.write_text(profile.read_text().replace("holdout: 3", "holdout: 10"))
+    profile.write_text(
+        profile.read_text().replace("holdout: 3", "holdout: 10").replace("visits: 2", "visits: 1")
+    )
     assert petgate("simulate", cwd=root).status == 0
     draw_masks_that_agree_with_the_model(root)
     for command in (["evaluate", "fepu", "--no-figures"], ["promote", "fepu"]):

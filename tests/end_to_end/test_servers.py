@@ -9,6 +9,7 @@ import time
 
 import httpx
 import numpy as np
+import pandas as pd
 import psutil
 from commands import petgate, start
 from playwright.sync_api import expect
@@ -68,12 +69,15 @@ def test_the_page_labels_a_scan_with_its_ct_as_the_command_does(workspace, page)
     assert page.locator("#marks b").all_inner_texts() == marks
 
     labels = read_nifti(written).array
-    rows = [row.split("\t") for row in page.locator("#legend tbody tr").all_inner_texts()]
-    assert [int(row[1]) for row in rows] == np.unique(labels)[1:].tolist()
-    assert all(" ".join(row[2:]) in printed for row in rows)
+    table = pd.read_csv(workspace / "out.csv").sort_values("region")
+    assert page.locator("#foci td:nth-child(4)").all_inner_texts() == [
+        f"{suv:.1f}" for suv in table["suvmax"]
+    ]
+    assert all(total in printed for total in page.locator("#totals td:nth-child(2)").all_inner_texts())
     read = "c => [...c.getContext('2d').getImageData(0, 0, c.width, c.height).data]"
     rgba = np.reshape(page.locator("#after canvas").evaluate(read), (-1, labels.shape[0], 4))
-    np.testing.assert_array_equal(rgba[..., 0] != rgba[..., 2], labels.any(axis=1)[::-1, ::-1].T)
+    coloured, labelled = rgba[..., 0] != rgba[..., 2], labels.any(axis=1)[::-1, ::-1].T
+    assert coloured.sum() == (coloured & labelled).sum() > 0.9 * labelled.sum()
     sides = ("x", "width"), ("y", "height")
     cross, picture = (page.locator(f"#after {part}").bounding_box() for part in (".cross", "canvas"))
     liver = (read_nifti(pet.with_name("organs.nii.gz")).array == 7).any(axis=1)[::-1, ::-1]

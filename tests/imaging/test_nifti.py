@@ -103,8 +103,8 @@ def test_no_mark_or_fact_is_lost_along_a_chain_of_files(tmp_path_factory, header
 @given(HEADERS, STEPS)
 def test_the_marks_outlast_a_program_that_drops_the_headers_extensions(tmp_path_factory, header, steps):
     folder = tmp_path_factory.mktemp("stripped")
-    for step in steps:
-        header = header.after(*step)
+    for model, marks, unknown in sorted(steps):  # labels are made last, and only they are edited
+        header = header.after(model, marks if "fepu" in model else marks - {Mark.EDITED}, unknown)
     write_nifti(Volume(ARRAY, AFFINE, header), folder / "out.nii")
     image = nib.load(folder / "out.nii")
     image.header.extensions.clear()

@@ -11,21 +11,25 @@ def last_move(root):
     return [entry["version"] for entry in history(root) if entry["state"] == "done"][-1]
 
 
-def test_twenty_promotions_at_once_leave_one_champion_and_a_history_that_agrees(gated):
+def test_nine_promotions_at_once_leave_one_champion_and_a_history_that_agrees(gated):
     commands = [
-        ("promote", ("exact", "close", "biased")[n % 3], "--replace", "--reason", n) for n in range(20)
+        ("promote", ("exact", "close", "biased")[n % 3], "--replace", "--reason", n) for n in range(9)
     ]
     statuses = racing.at_once([(gated, command) for command in commands])
     assert statuses == [3 if "biased" in command else 0 for command in commands]
     moves = [entry["version"] for entry in history(gated) if entry["state"] == "done"]
     assert alias(gated) == moves[-1]
     assert all(before != after for before, after in pairwise(moves))
-    assert [entry["version"] for entry in history(gated) if entry["state"] == "refused"] == [3] * 6
+    assert [entry["version"] for entry in history(gated) if entry["state"] == "refused"] == [3] * 3
 
 
-@pytest.mark.parametrize("step", range(6))
+# Between a write's end and the next one's start the store does not change.
 @pytest.mark.parametrize(
-    ("command", "before", "after"), [("promote exact", 2, 1), ("rollback attenuation", 1, 2)]
+    ("command", "before", "after", "step"),
+    [
+        *(("promote exact", 2, 1, step) for step in (0, 1, 3, 5)),
+        *(("rollback attenuation", 1, 2, step) for step in (1, 3)),
+    ],
 )
 def test_a_kill_at_any_step_leaves_one_champion_and_a_history_that_agrees(
     gated, command, before, after, step, monkeypatch

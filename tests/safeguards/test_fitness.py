@@ -109,7 +109,7 @@ def test_fepu_refuses_another_tracer_and_a_scan_without_the_ct_that_its_evidence
     result = label(workspace, psma, "--ct", f"{SCAN}/ct.nii.gz")
     assert (result.status, "its tracer is PSMA, not FDG" in result.text) == (3, True)
     result = label(workspace, f"{SCAN}/ac.nii.gz")
-    assert (result.status, "it has no CT, and they all had one" in result.text) == (3, True)
+    assert (result.status, "no pass without one is on record" in result.text) == (3, True)
 
 
 def test_labels_keep_the_marks_of_the_image_that_they_were_made_from(workspace):

@@ -23,6 +23,7 @@ def test_a_reader_goes_to_a_focus_relabels_it_and_takes_the_new_table(workspace,
     assert "?relabel" in client.post("/v1/label?relabel=1", files=files).json()["detail"]
 
     page.goto(str(client.base_url))
+    expect(page.get_by_label("Label physiological")).to_be_checked()
     page.set_input_files("#scan", workspace / "data/sim0-h02/1/ac.nii.gz")
     page.set_input_files("#ct", workspace / SCAN / "ct.nii.gz")
     page.get_by_label("Weight").fill("80")
@@ -49,7 +50,7 @@ def test_a_reader_goes_to_a_focus_relabels_it_and_takes_the_new_table(workspace,
     expect(page.locator("#result")).to_be_hidden()
     expect(page.locator("#model code").first).to_contain_text("petgate")
     page.get_by_label("Label physiological").check()
-    expect(page.locator("#marks")).to_contain_text("Relabelled.")
+    expect(page.locator("#marks")).to_contain_text("Edited.")
     with page.expect_download() as download:
         page.get_by_role("link", name="CSV").click()
     row = pd.read_csv(download.value.path(), index_col="region").loc[first.region]

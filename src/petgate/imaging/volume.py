@@ -37,7 +37,7 @@ class Mark(StrEnum):
     FAILED = "failed"  # the model is the champion, but its latest verdict is not a pass
     LOOSENED = "loosened"  # the model was judged under a looser policy than the default
     NO_CT = "noCT"  # labelled from the PET alone
-    RELABELLED = "relabelled"  # a reader has changed some of the model's labels
+    EDITED = "edited"  # a reader has changed some of the model's labels
 
 
 @dataclass(frozen=True)

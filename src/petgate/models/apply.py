@@ -139,7 +139,7 @@ def apply(
         made = Provenance(made.simulated, notes=made.notes, unknown=made.unknown)  # it is no PET image
         voxels = findings.labels
         if changed := sorted(row.region for row in findings.rows if row.source == "reader"):
-            marks[Mark.RELABELLED] = f"a reader gave the label of focus {', '.join(map(str, changed))}"
+            marks[Mark.EDITED] = f"a reader gave the label of focus {', '.join(map(str, changed))}"
     made = made.after(standing.name, [*marks, *prediction.marks], fitness.unknown)
     notes = []
     if unknown := ", ".join(FACT_NAMES.get(fact, fact) for fact in made.unknown):

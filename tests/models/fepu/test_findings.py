@@ -190,7 +190,7 @@ def test_the_real_bladder_is_whole_and_a_readers_label_is_marked(real_data, tmp_
     pet, labels = read_pet(source), read_nifti(tmp_path / "out.nii.gz")
     pelvis = np.s_[:, :, 55:67]
     assert np.mean(labels.array[pelvis][pet.array[pelvis] > 15] == Label.BLADDER) > 0.99
-    assert ("relabelled" in labels.provenance.marks, Label.NORMAL in labels.array[:, :, 165:195]) == (
+    assert ("edited" in labels.provenance.marks, Label.NORMAL in labels.array[:, :, 165:195]) == (
         True,
         True,
     )

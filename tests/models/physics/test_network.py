@@ -44,7 +44,7 @@ def test_blending_puts_every_slice_back_in_its_place_at_its_own_level(slices):
 
 @pytest.mark.parametrize(
     ("true_suv", "found_suv", "is_focus"),
-    [(0.3, 1.1, False), (8, 11, False), (0.3, 1.9, True), (1.9, 0.3, True), (4, 8.1, True)],
+    [(0.3, 1.1, False), (8, 10, False), (0.3, 1.9, True), (1.9, 0.3, True), (4, 8.1, True)],
 )
 def test_only_an_error_that_is_large_in_suv_and_in_ratio_costs_as_a_focus(
     slab, true_suv, found_suv, is_focus

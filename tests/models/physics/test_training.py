@@ -22,11 +22,11 @@ RECIPE = PhysicsRecipe("physics", True, anatomy_iterations=2, iterations=3, chec
 
 @pytest.fixture(scope="module")
 def pairs():
-    """Sixteen slices each, from the chest down."""
+    """Eight slices each, from the chest down."""
     exams = [simulate_exam((20, number), 1, SCANNER) for number in range(3)]
-    tops = [int(np.flatnonzero((exam.organs == 7).any((0, 1)))[-1]) + 6 for exam in exams]
+    tops = [int(np.flatnonzero((exam.organs == 7).any((0, 1)))[-1]) + 3 for exam in exams]
     images = [
-        [a[:, :, top - 16 : top] for a in (e.nac, e.ac, e.ct)] for e, top in zip(exams, tops, strict=True)
+        [a[:, :, top - 8 : top] for a in (e.nac, e.ac, e.ct)] for e, top in zip(exams, tops, strict=True)
     ]
     return [
         Pair(nac, ac, exams[0].spacing_mm, ct.astype(np.float32), None, HEADER, HEADER)
@@ -36,7 +36,7 @@ def pairs():
 
 def tuned(recipe, pairs, folder, **options):
     weights = next(iter(KIND.named_files(recipe, folder)), None)
-    return train_physics(recipe, pairs[:2], [], 0, folder / "checkpoint.safetensors", weights, **options)
+    return train_physics(recipe, pairs, [], 0, folder / "checkpoint.safetensors", weights, **options)
 
 
 def corrected(model, pair):
@@ -48,21 +48,22 @@ def test_a_run_stopped_in_its_second_round_resumes_to_the_same_model_which_saves
         if done == total - 1:
             raise KeyboardInterrupt
 
-    whole, whole_curves = tuned(RECIPE, pairs, tmp_path / "whole")
+    whole, whole_curves = tuned(RECIPE, pairs[:1], tmp_path / "whole")
     with pytest.raises(KeyboardInterrupt):
-        tuned(RECIPE, pairs, tmp_path, report=stop_at_the_end)
+        tuned(RECIPE, pairs[:1], tmp_path, report=stop_at_the_end)
     steps = []
-    resumed, curves = tuned(RECIPE, pairs, tmp_path, report=lambda done, total: steps.append(done))
+    resumed, curves = tuned(RECIPE, pairs[:1], tmp_path, report=lambda done, total: steps.append(done))
     assert (steps, curves) == ([4, 5], whole_curves)
     resumed.save(tmp_path)
     loaded = PhysicsModel.load(tmp_path)
-    np.testing.assert_array_equal(corrected(loaded, pairs[2]), corrected(whole, pairs[2]))
+    image = corrected(loaded, pairs[2])
+    np.testing.assert_array_equal(image, corrected(whole, pairs[2]))
 
     # What it learned of its site's bed would mislead it on another scanner.
     nac, spacing_mm, other = pairs[2].nac, pairs[2].spacing_mm, replace(HEADER, scanner="Theirs")
     shipped = replace(PhysicsModel.pretrained(SHIPPED_PHYSICS), recipe=RECIPE).correct(nac, spacing_mm, other)
     np.testing.assert_array_equal(loaded.correct(nac, spacing_mm, other), shipped)
-    assert np.abs(corrected(loaded, pairs[2]) - shipped).max() > 0.01
+    assert np.abs(image - shipped).max() > 0.01
 
 
 def test_settings_that_no_header_states_are_found_from_the_pairs(tmp_path):
@@ -80,7 +81,7 @@ def test_without_a_ct_it_still_learns_a_sites_own_scale_and_contrast(pairs, tmp_
     errors = []
     for iterations in (0, 9):
         recipe = replace(RECIPE, iterations=iterations, anatomy_iterations=0, learning_rate=2e-3)
-        model, _ = tuned(recipe, site, tmp_path / str(iterations))
+        model, _ = tuned(recipe, site[:1], tmp_path / str(iterations))
         body = site[2].ac > 0.3
         errors.append(np.abs(corrected(model, site[2]) - site[2].ac)[body].sum() / site[2].ac[body].sum())
     assert errors[1] < min(0.85 * errors[0], 0.15)

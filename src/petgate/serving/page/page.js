@@ -68,6 +68,7 @@ async function refresh({ first = false, typed = false } = {}) {
 }
 
 function showTask() {
+  if (!models) return;
   const task = chosenTask();
   const { serving, evidence, unavailable } = models.tasks[task];
   $("model").classList.toggle("unavailable", !serving);
@@ -122,7 +123,7 @@ function showResult(result, again = false) {
   const { task, name } = result.request;
   const { says, file, view, before, after } = result.reply;
   const notes = JSON.parse(says("Notes")).filter((note) => !note.startsWith("It is marked "));
-  const { unpromoted, unvalidated, failed, loosened, relabelled } = view.reasons;
+  const { unpromoted, unvalidated, failed, loosened, edited } = view.reasons;
   const sentence = (text = "") => `${text.charAt(0).toUpperCase()}${text.slice(1)}.`;
   const champion = says("Promotion") === "champion";
   const marks = [
@@ -133,7 +134,7 @@ function showResult(result, again = false) {
       says("Verdict") === "pass" ? sentence(failed) : `The gate’s latest verdict on this model: ${says("Verdict")}.`,
     ],
     [loosened, "Loosened policy.", sentence(loosened)],
-    [relabelled, "Relabelled.", sentence(relabelled)],
+    [edited, "Edited.", sentence(edited)],
     [unvalidated, "Unvalidated.", `This scan is unlike those behind a model: ${unvalidated}.`],
     [says("Data") === "simulated", "Simulated scan.", "This is not a patient."],
     [
