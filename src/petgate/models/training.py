@@ -39,7 +39,7 @@ _WEIGHTS = "weights.safetensors"
 
 @dataclass(frozen=True, eq=False)
 class Pair:
-    """One scan in SUV, axes (x, y, z). Only `physics` learns from the CT and the lesions' map."""
+    """One scan in SUV, axes (x, y, z). Only `physics` learns from the CT and the maps."""
 
     nac: Image
     ac: Image
@@ -48,6 +48,7 @@ class Pair:
     lesions: NDArray[Any] | None = None
     nac_header: ScannerHeader = SILENT
     ac_header: ScannerHeader = SILENT
+    lungs: NDArray[np.bool_] | None = None  # without their lesions
 
     @classmethod
     def of(cls, study: "Study") -> "Pair":

@@ -169,13 +169,16 @@ def test_calibration_finds_the_gain_detail_and_flatness_that_the_references_were
         peaks = (base - 0.7 * base.max()).clip(min=0)
         lungs = base * (np.arange(16) < 1)[:, None, None]
         ac = 3 * (base + 0.6 * detail - 0.2 * peaks - 0.1 * lungs)
-        pair = Pair(ac, ac, (70, 4, 15), None, (base > 4).astype(int))
+        pair = Pair(ac, ac, (70, 4, 15), None, (base > 4).astype(int), lungs=lungs > 0)
         scans.append((pair, Layers(base, detail, edges, peaks, lungs)))
     found = fit_calibration(scans)
     assert (found.gain, found.detail, found.sharpness, found.flatness) == pytest.approx(
         (3, 0.6, 0, 0.2), abs=0.04
     )
     assert found.lungs == pytest.approx(-0.1, abs=0.015)
+    # A model that finds only half of each lung takes twice as much off that half.
+    halved = [(pair, replace(layers, lungs=layers.lungs * (np.arange(16) % 2))) for pair, layers in scans]
+    assert fit_calibration(halved).lungs == pytest.approx(-0.2, abs=0.03)
     assert (fit_calibration(scans[:9]).flatness, fit_calibration(scans[:9]).lungs) == (0, 0)
 
 

@@ -65,9 +65,9 @@ def fit_calibration(scans: Iterable[tuple[Pair, Layers]]) -> Calibration:
     for pair, layers in scans:
         weights = np.sqrt(layers.base.clip(min=0))  # so that organs count for more than muscle and air
         totals.append((_dot(weights, pair.ac), sums := layers.summed(weights)))
-        lungs = layers.lungs > 0.5 * layers.base.clip(min=1e-6)
-        if lungs.sum() * np.prod(pair.spacing_mm) / 1000 >= _LEAST_LUNGS_ML:
-            in_lungs.append((_dot(lungs, pair.ac), layers.summed(lungs)))
+        # The true lungs. The model's own are where it found too little attenuation, and so always read low.
+        if pair.lungs is not None and pair.lungs.sum() * np.prod(pair.spacing_mm) / 1000 >= _LEAST_LUNGS_ML:
+            in_lungs.append((_dot(pair.lungs, pair.ac), layers.summed(pair.lungs)))
         overlap += _dot(layers.detail, pair.ac * float(sums.base / totals[-1][0]) - layers.base)
         energy += _dot(layers.detail, layers.detail)
         whole += _dot(layers.base, layers.base)

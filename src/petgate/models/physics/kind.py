@@ -35,13 +35,15 @@ def _weights(recipe: PhysicsRecipe, folder: Path) -> Path | None:
 
 
 def _train(job: TrainingJob) -> Trained:
-    from petgate.imaging.labels import connected_parts
+    from petgate.imaging.labels import Organ, connected_parts
     from petgate.models.physics.training import train_physics
     from petgate.models.training import Pair
 
     def pairs(split: str) -> Iterator[Pair]:
         for study in job.read(job.split(split)):
-            yield replace(Pair.of(study), ct_hu=study.ct_hu, lesions=connected_parts(study.lesions > 0))
+            lesions = connected_parts(study.lesions > 0)
+            lungs = (study.organs == Organ.LUNG) & (lesions == 0)
+            yield replace(Pair.of(study), ct_hu=study.ct_hu, lesions=lesions, lungs=lungs)
 
     weights = _weights(job.recipe, job.recipe_file.parent)
     patients = read_patients(weights)
@@ -67,7 +69,7 @@ def _load(folder: Path) -> Model:
 KIND = Kind(
     task="attenuation",
     recipe=PhysicsRecipe,
-    columns=("nac", "ac", "ct", "lesions"),
+    columns=("nac", "ac", "ct", "organs", "lesions"),
     libraries=("torch",),
     train=_train,
     load=_load,
