@@ -40,6 +40,7 @@ def test_each_organs_voi_lies_inside_it_and_the_lesions_are_found(exam):
         assert (truth[voi].mean() > 0.85, voi[truth].mean() > 0.4) == (True, True), organ.name
     hottest = ndimage.maximum_position(exam.ac, exam.lesions, np.unique(exam.lesions)[1:])
     assert np.mean([found.lesions[voxel] > 0 for voxel in hottest if exam.ac[voxel] > 6]) >= 0.75
+    assert np.bincount(found.lesions.ravel()).min() >= 7
     assert not found.lesions[np.isin(exam.organs, (Organ.BRAIN, Organ.BLADDER)) & (exam.lesions == 0)].any()
 
 

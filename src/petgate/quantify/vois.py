@@ -37,6 +37,8 @@ _FINE_MM, _COARSE_MM = 2.5, 5.0
 _SOFT_HU, _HEART_HU, _BONE_HU = (-30, 250), 8, 130
 #: A liver is this many times the body's median at least, and within these shares of its own.
 _LIVER_OVER_TISSUE, _LIVER_SHARES, _LIVER_SUV = 1.3, (0.72, 1.35), (0.8, 5.0)
+#: A lesion of fewer is widened by a voxel. A few that are alike give an SNR that outweighs a cohort.
+_FEWEST_LESION_VOXELS = 10
 #: The radius of the ball that fits all through an organ's VOI, and the least volume of that VOI in mL.
 _SIZES = {
     Organ.LIVER: (14.0, 200.0),
@@ -247,7 +249,10 @@ class _Trunk:
             for number, lesion in find_lesions(lesions, self.organs, self.spacing_mm).items()
             if lesion.measure(self.pet).suvpeak >= self._threshold_suv and not self._is_tube(lesion.mask)
         ]
-        return connected_parts(np.isin(lesions, kept)).astype(np.uint16)
+        parts = connected_parts(np.isin(lesions, kept))
+        small = (np.bincount(parts.ravel()) < _FEWEST_LESION_VOXELS)[parts]
+        widened = ndimage.binary_dilation(small, mask=self.organs > 0)
+        return connected_parts((parts > 0) | widened).astype(np.uint16)
 
     def _suspect(self) -> list[Voxels]:
         parts = list(self._hot_parts())

@@ -48,6 +48,7 @@ export function showTable(view, onRelabel) {
     return row;
   });
   const focused = document.activeElement.id;
+  $("foci").querySelector("th").textContent = `${rows.length} foci`; // most are out of sight, below
   $("foci").tBodies[0].replaceChildren(...rows);
   if (focused.startsWith("label-")) $(focused)?.focus({ preventScroll: true });
   $("totals").tBodies[0].replaceChildren(
