@@ -60,8 +60,7 @@ def test_dvc_shows_metrics_and_plots_that_load_nothing_from_elsewhere(workspace)
 
 
 def test_a_second_repro_reruns_only_the_model_whose_recipe_has_changed(workspace):
-    before, params = versions(workspace), workspace / "params.yaml"
-    params.write_text(re.sub(r"models: .*", "models: [unet, gan]", params.read_text()))
+    before = versions(workspace)
     recipe = workspace / "models" / "gan.yaml"
     earlier = recipe.read_text()
     recipe.write_text(earlier + "gradient_weight: 5\n")

@@ -3,12 +3,11 @@
 import shutil
 import sqlite3
 
-import mlflow.cli
 import nibabel as nib
 import numpy as np
 import pandas as pd
 import pytest
-from commands import petgate
+from commands import petgate, run
 from dicom_files import square, write_pet, write_rtstruct
 from gated_workspace import STUDIES, history
 from import_sources import contents, write_exam
@@ -118,10 +117,8 @@ def test_a_purged_history_is_refused_until_a_restart_that_it_records(gated, with
 
 def _collect_garbage(root):
     uri = Store(root).uri
-    try:
-        mlflow.cli.gc.main(["--backend-store-uri", uri, "--tracking-uri", uri], standalone_mode=False)
-    finally:
-        mlflow.set_tracking_uri(None)
+    done = run("mlflow", "gc", "--backend-store-uri", uri, "--tracking-uri", uri, cwd=root)
+    assert done.status == 0, done.output
     with sqlite3.connect(root / "mlflow.db") as database:
         assert not database.execute("SELECT * FROM params WHERE key = '000001'").fetchall()
 
