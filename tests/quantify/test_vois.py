@@ -85,3 +85,12 @@ def test_a_bladder_has_no_rim_of_its_own_however_hot_and_a_lesion_on_it_does(uri
     for image, parts in ((bladder, 1), (bladder + lesion, 2)):
         suv = 1 + ndimage.gaussian_filter(image.astype(float), blur_mm / 4)
         assert len(list(split_cluster(suv > 3.5, suv, (4, 4, 4)))) == parts
+
+
+def test_a_mass_above_the_dome_is_not_taken_for_the_diaphragm():
+    height_mm = np.broadcast_to(np.arange(-100.0, 150, 5), (50, 30, 50))
+    lungs, mass = height_mm > 0, (height_mm > 30) & (height_mm < 70) & (np.arange(50) < 32)[:, None, None]
+    ct, nac = np.where(lungs & ~mass, -800.0, 40), np.where(mass, 20, np.where(lungs, 1.05, 1.0))
+    # Its blur reaches further down in the PET.
+    nac[np.roll(mass, -2, axis=2)] = 20
+    assert diaphragm_offset_mm(nac, ct, lungs, (5.0, 5.0, 5.0)) == pytest.approx(0, abs=1)

@@ -18,6 +18,8 @@ from petgate.quantify.outline import Spacing
 #: From here on, the reference is wrong about the dome by more than the gate allows a model to be.
 MISMATCH_MM = 9.0
 _SHORTEST_COLUMN_MM, _RIM_MM, _LEAST_AREA_CM2 = 50.0, 10.0, 40.0
+#: Denser than any lung.
+_SOLID_HU = -150.0
 #: An edge is a step up in one patch and down in another, by what lies under the lung.
 _PATCH_MM = 35.0
 _HEIGHTS_MM, _EDGE_MM, _FURTHEST_MM = np.arange(-48.0, 49.0), 4.0, 36.0
@@ -46,11 +48,16 @@ def diaphragm_offset_mm(
     Returns:
         Millimetres, or NaN if the scan shows too little of the diaphragm.
     """
-    domes = dome_heights(lungs, spacing_mm)
-    inner = ndimage.binary_erosion(np.isfinite(domes), iterations=round(_RIM_MM / spacing_mm[0]) or 1)
+    domes, rim = dome_heights(lungs, spacing_mm), round(_RIM_MM / spacing_mm[0]) or 1
+    inner = ndimage.binary_erosion(np.isfinite(domes), iterations=rim)
     x, y = np.nonzero(inner)
     z = domes[x, y][:, None] + _HEIGHTS_MM / spacing_mm[2]
     seen = (z[:, 0] >= 0) & (z[:, -1] <= nac.shape[2] - 1)
+    # A mass or the heart just above the dome has a far steeper edge than the diaphragm, and spills sideways.
+    above = np.rint(z[:, _HEIGHTS_MM > _RIM_MM]).astype(int).clip(0, nac.shape[2] - 1)
+    blocked = np.zeros(inner.shape, bool)
+    blocked[x, y] = (ct_hu[x[:, None], y[:, None], above] > _SOLID_HU).any(axis=1)
+    seen &= ~ndimage.binary_dilation(blocked, iterations=rim)[x, y]
     if seen.sum() * spacing_mm[0] * spacing_mm[1] / 100 < _LEAST_AREA_CM2:
         return math.nan
     x, y, z = x[seen], y[seen], z[seen]
