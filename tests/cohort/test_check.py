@@ -181,4 +181,6 @@ def test_a_real_exam_is_accepted_from_its_dicom_folders(real_data, tmp_path):
         tmp_path / "cohort.csv", [Scan("a", nac=exam / "PET_NAC", ac=exam / "PET_AC", ct=exam / "CT")]
     )
     findings = check_cohort(tmp_path / "cohort.csv", SUITE)
-    assert findings.errors + findings.warnings == []
+    assert findings.errors == []
+    [warning] = findings.warnings
+    assert "its diaphragm is 9 mm from the PET's" in warning.cause
