@@ -1,6 +1,6 @@
 """Clusters of uptake above a threshold, and the parts of one that merely touch."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -33,6 +33,13 @@ def clusters_above(pet: Reals, threshold_suv: float) -> Iterator[tuple[tuple[sli
     for number, tight in enumerate(ndimage.find_objects(clusters), 1):
         box = tuple(slice(max(span.start - 1, 0), span.stop + 1) for span in tight)
         yield box, clusters[box] == number
+
+
+def box_of(voxels: Voxels, room: Sequence[int] = (0, 0, 0)) -> tuple[slice, ...]:
+    """With so many voxels to spare along each axis. It may reach past the image's far ends."""
+    return tuple(
+        slice(max(axis.min() - n, 0), axis.max() + n + 1) for axis, n in zip(voxels, room, strict=True)
+    )
 
 
 def indices_of(mask: Bools, box: tuple[slice, ...]) -> Voxels:

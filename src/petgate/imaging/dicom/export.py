@@ -150,12 +150,10 @@ def _structure_set(
     )
     dataset.copy_patient_and_study_information(first)
     images = [
-        _item(ReferencedSOPClassUID=first.SOPClassUID, ReferencedSOPInstanceUID=piece.instance_uid)
-        if piece.frame is None
-        else _item(
+        _item(
             ReferencedSOPClassUID=first.SOPClassUID,
             ReferencedSOPInstanceUID=piece.instance_uid,
-            ReferencedFrameNumber=piece.frame + 1,
+            **({} if piece.frame is None else {"ReferencedFrameNumber": piece.frame + 1}),
         )
         for piece in stack.slices
     ]

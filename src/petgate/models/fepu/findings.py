@@ -17,7 +17,7 @@ from petgate.imaging.volume import Volume
 from petgate.models.fepu.classifier import Classification
 from petgate.models.fepu.images import Bools
 from petgate.models.fepu.model import Labelling
-from petgate.quantify.clusters import indices_of
+from petgate.quantify.clusters import box_of, indices_of
 from petgate.quantify.lesion import EDGE_SHARE, Lesion
 from petgate.quantify.percist import Voxels
 
@@ -189,10 +189,7 @@ class _Table:
 
     def row(self, number: int, focus: _Focus, given: Label | None) -> Finding:
         spacing_mm, label, voxel_ml = self._images.spacing_mm, given or focus.label, self._pet.voxel_ml
-        room = [math.ceil(_REACH_MM / mm) + 1 for mm in spacing_mm]
-        box = tuple(
-            slice(max(a.min() - n, 0), a.max() + n + 1) for a, n in zip(focus.voxels, room, strict=True)
-        )
+        box = box_of(focus.voxels, [math.ceil(_REACH_MM / mm) + 1 for mm in spacing_mm])
         pet, labels = self._images.pet[box].astype(np.float64), self._labels[box]
         mask = np.zeros(pet.shape, bool)
         mask[tuple(axis - side.start for axis, side in zip(focus.voxels, box, strict=True))] = True

@@ -11,7 +11,7 @@ from petgate.models.fepu.classifier import Classification
 from petgate.models.fepu.features import centres_mm
 from petgate.models.fepu.images import Images
 from petgate.models.fepu.regions import Region
-from petgate.quantify.clusters import SAME_URINE
+from petgate.quantify.clusters import SAME_URINE, box_of
 
 #: A brain smaller than this is cut by the top of the scan, and there it is wider than a 5 cm node.
 _WHOLE_BRAIN_ML, _TOP_MM, _LEAST_CUT_CM2 = 400.0, 10.0, 20.0
@@ -72,7 +72,7 @@ def _same_urine(others: Claims, bladder: Claims, images: Images, liver_suv: floa
         own_peak = images.fine_pet[region.voxels].max()
         likely = given.doubted == Label.BLADDER or own_peak > _URINE_OVER_LIVER * liver_suv
         if likely and region.cluster == cluster and 1 / SAME_URINE < own_peak / peak < SAME_URINE:
-            box = tuple(slice(max(axis.min() - 1, 0), axis.max() + 2) for axis in region.voxels)
+            box = box_of(region.voxels, (1, 1, 1))
             beside = ndimage.binary_dilation(urine[box])[
                 *(axis - side.start for axis, side in zip(region.voxels, box, strict=True))
             ]

@@ -10,7 +10,7 @@ from petgate.cohort.study import Study
 from petgate.errors import BadInput
 from petgate.imaging.labels import CLASSES, ORGANS, Label
 from petgate.models.fepu.images import Images
-from petgate.quantify.clusters import clusters_above, indices_of, split_cluster
+from petgate.quantify.clusters import box_of, clusters_above, indices_of, split_cluster
 from petgate.quantify.percist import Voxels
 
 BONE_HU = 150.0
@@ -47,7 +47,7 @@ def find_regions(images: Images, threshold_suv: float) -> list[Region]:
 
 
 def _is_noise(images: Images, voxels: Voxels, threshold_suv: float) -> bool:
-    box = tuple(slice(axis.min(), axis.max() + 1) for axis in voxels)
+    box = box_of(voxels)
     reach = [max(round(_AROUND_SPECK_MM / mm), 1) for mm in images.spacing_mm]
     wider = tuple(slice(max(span.start - n, 0), span.stop + n) for span, n in zip(box, reach, strict=True))
     around, smoothed = (
