@@ -21,7 +21,12 @@ __all__ = [
 ]
 
 # These libraries report usage by default, and read the switch when they are imported.
-os.environ.update(MLFLOW_DISABLE_TELEMETRY="true", DVC_NO_ANALYTICS="1", GX_ANALYTICS_ENABLED="false")
+os.environ.update(
+    MLFLOW_DISABLE_TELEMETRY="true",
+    DVC_NO_ANALYTICS="1",
+    GX_ANALYTICS_ENABLED="false",
+    ORT_DISABLE_TELEMETRY="1",
+)
 
 
 def __getattr__(name: str) -> object:

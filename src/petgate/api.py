@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 from petgate.cohort.manifest import Scan
 from petgate.cohort.study import Study, numbered_lesions, require_organs
 from petgate.errors import BadInput, Refused
+from petgate.evaluation.attenuation.maps import MAP_COLUMNS
 from petgate.evaluation.attenuation.scoring import METRIC_COLUMNS, VoiScorer
 from petgate.evaluation.report import Evaluation
 from petgate.evaluation.task import task_named
@@ -25,7 +26,7 @@ from petgate.models.apply import apply
 from petgate.models.fepu.findings import Readout
 from petgate.models.model import TASKS, Prediction, require_task
 from petgate.workflows.results import require_existing, require_result_place, write_result
-from petgate.workflows.stages import Trial
+from petgate.workflows.trial import Trial
 from petgate.workflows.workspace import Workspace, policy_for
 
 # MLflow and torch take seconds to import, which those who only score should not pay.
@@ -207,7 +208,7 @@ def score_arrays(
     columns = [
         c
         for c in METRIC_COLUMNS
-        if c not in ("patient", "visit", "line", "automatic")
+        if c not in ("patient", "visit", "line", "automatic", *MAP_COLUMNS)
         and not c.startswith(("nac", "gain", "diaphragm"))
     ]
     return rows.reindex(columns=columns).astype({"lesion": "Int64"})

@@ -84,7 +84,7 @@ if TYPE_CHECKING:
     from petgate.evaluation.tables import TextTable
     from petgate.evaluation.verdict import Verdict
     from petgate.registry.history import History, HistoryEntry
-    from petgate.workflows.comparison import ComparedVersion
+    from petgate.workflows.comparison import Compared
 
 
 def print_findings(findings: "CheckReport") -> None:
@@ -110,8 +110,9 @@ def print_findings(findings: "CheckReport") -> None:
 def print_verdict(verdict: "Verdict", in_full: bool) -> None:
     from petgate.evaluation.task import notes_on, results_of
 
-    if in_full:
-        print_table(results_of(verdict).table(), verdict.simulated)
+    results = results_of(verdict)
+    for table in (results.table(), *results.details()) if in_full else ():
+        print_table(table, verdict.simulated)
     console.print(_headline(verdict.model, verdict), verdict.reason, sep="\n")
     for check in verdict.objections if in_full else ():
         console.print(f"  {check}", soft_wrap=True)
@@ -122,7 +123,8 @@ def print_verdict(verdict: "Verdict", in_full: bool) -> None:
         console.print(f"Not assessed: {'; '.join(dict.fromkeys(skipped))}.")
 
 
-def print_comparison(standings: Sequence["ComparedVersion"]) -> None:
+def print_comparison(standings: Sequence["Compared"]) -> None:
+    from petgate.evaluation.task import cautions_on
     from petgate.workflows.comparison import side_by_side
 
     for comparison, group in side_by_side(standings):
@@ -131,15 +133,22 @@ def print_comparison(standings: Sequence["ComparedVersion"]) -> None:
         if comparison.caveat:
             console.print(comparison.caveat)
         holdout = comparison.entrants[0].verdict.hashes.holdout
-        console.print(f"Versions tried on this hold-out ({holdout[:8]}): {group[0].versions_tried}.\n")
+        if tried := group[0].versions_tried:
+            console.print(f"Versions tried on this hold-out ({holdout[:8]}): {tried}.\n")
         for standing, entrant in zip(group, comparison.entrants, strict=True):
-            name = str(standing.version) + ", pretrained" * standing.pretrained
+            name = str(standing) + ", pretrained" * standing.pretrained
             console.print(_headline(name + ", the champion" * standing.champion, entrant.verdict))
-            console.print(Padding(Text(entrant.verdict.reason), (0, 0, 0, 2), expand=False))
+            console.print(
+                Padding(
+                    Text(" ".join([entrant.verdict.reason, *cautions_on(entrant.verdict)])),
+                    (0, 0, 0, 2),
+                    expand=False,
+                )
+            )
         console.print()
     for standing in standings:
         if standing.verdict is None:
-            console.print(f"{standing.version}: not evaluated")
+            console.print(f"{standing}: not evaluated")
 
 
 def print_history(records: Sequence["History"], events: Sequence["HistoryEntry"]) -> None:

@@ -63,13 +63,51 @@ def rollback(
     )
 
 
+def models(
+    as_json: Annotated[bool, typer.Option("--json", help="Print a list, with the hashes.")] = False,
+) -> None:
+    """List the registered versions, newest first, with their verdicts and the champions."""
+    from petgate.models.model import TASKS
+    from petgate.registry.history import read_history
+    from petgate.registry.store import Store
+    from petgate.registry.versions import all_versions
+    from petgate.workflows.workspace import Workspace
+
+    store, rows = Store(Workspace.find().root), []
+    for record in (read_history(store, task) for task in TASKS):
+        for version in sorted(all_versions(store, record.task), key=lambda one: -one.number):
+            latest = next(iter(record.evaluations(version.number, version.sha256)), None)
+            rows.append(
+                {
+                    "model": version.name,
+                    "task": version.task,
+                    "version": version.number,
+                    "recipe": version.recipe,
+                }
+                | {"verdict": latest and latest.verdict, "policy": latest and latest.policy}
+                | {"champion": record.has_promoted(version.number), "sha256": version.sha256}
+                | {"holdout_sha256": latest and latest.holdout_sha256}
+            )
+    if as_json:
+        return print(json.dumps(rows, indent=2))
+    table = new_table("Model", "Recipe", "Verdict", "Policy", "Hold-out", "")
+    for row in rows:
+        cells = row["model"], row["recipe"], row["verdict"] or "none", row["policy"] or ""
+        table.add_row(
+            *map(str, cells), str(row["holdout_sha256"] or "")[:8], "champion" * bool(row["champion"])
+        )
+    console.print(
+        table if rows else "No model is registered yet: see `petgate register --help`, or run `dvc repro`."
+    )
+
+
 def history(
-    everything: Annotated[bool, typer.Option("--all", help="Include evaluations.")] = False,
+    everything: Annotated[bool, typer.Option("--all", help="Include evaluations and trials.")] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print every field, with the hashes.")] = False,
 ) -> None:
     """Show who promoted, rolled back or was refused what, when and on which evidence."""
     from petgate.models.model import TASKS
-    from petgate.registry.history import read_history
+    from petgate.registry.history import SCORINGS, read_history
     from petgate.registry.store import Store
     from petgate.workflows.workspace import Workspace
 
@@ -77,7 +115,7 @@ def history(
     records = [read_history(store, task) for task in TASKS]
     # Not sorted: hosts' clocks differ, and each record is in its true order.
     merged = heapq.merge(*(record.events for record in records), key=lambda event: event.time)
-    events = [event for event in merged if everything or event.action != "evaluate"]
+    events = [event for event in merged if everything or event.action not in SCORINGS]
     if as_json:
         print(json.dumps([event.model_dump(mode="json") for event in events], indent=2))
     else:
@@ -97,7 +135,7 @@ def selftest(
 ) -> None:
     """Show that the policy refuses known-bad predictions of your hold-out, and passes the reference."""
     from petgate.evaluation.task import REFERENCE, task_named
-    from petgate.workflows.stages import Trial
+    from petgate.workflows.trial import Trial
     from petgate.workflows.workspace import Workspace, read_recipes
 
     cohort_csv, settings = cohort or Workspace.find().cohort_csv, Workspace.for_settings()
@@ -128,11 +166,11 @@ def selftest(
 
 
 def trust(model: ModelArgument) -> None:
-    """Show the Python code that a version brings, and accept it for this user.
+    """Show the Python code or the command that a version brings, and accept it for this user.
 
     petgate runs stored code only if you wrote it or have accepted its hash. On a terminal it asks first.
     """
-    from petgate import hashing
+    from petgate.models.lineage import Lineage
     from petgate.models.model import TASKS
     from petgate.models.stored import stored_code, trust_code
     from petgate.registry.store import Store
@@ -142,15 +180,15 @@ def trust(model: ModelArgument) -> None:
     store = Store(Workspace.find().root)
     version = find(store, model, *TASKS)
     with model_files(store, version) as folder:
-        if not stored_code(folder):
+        kind = Lineage.load(folder).kind_name
+        if not (codes := stored_code(folder, kind)):
             return console.print(f"{version} holds no code, so there is nothing to trust.")
-        for file in stored_code(folder):
-            console.rule(f"{file.name} of {version}")
+        for code in codes:
+            console.rule(f"{version} brings {code.name}")
             # A terminal would obey control characters, and could be made to hide a line.
-            text = file.read_text(encoding="utf-8", errors="backslashreplace")
-            shown = "".join(c if c.isprintable() or c in "\n\t" else ascii(c)[1:-1] for c in text)
-            console.print(f"{shown}\nSHA-256 {hashing.of_path(file)}", soft_wrap=True)
+            shown = "".join(c if c.isprintable() or c in "\n\t" else ascii(c)[1:-1] for c in code.text)
+            console.print(f"{shown}\nSHA-256 {code.sha256}", soft_wrap=True)
         if sys.stdin.isatty() and not typer.confirm("Run this code, as you, whenever that model is loaded?"):
             raise Refused(f"the code of {version} is not trusted.")
-        trust_code(folder)
+        trust_code(folder, kind)
     console.print(f"The code of {version} is now trusted, for this user.")

@@ -10,9 +10,11 @@ import sys
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
+from typing import Annotated
 
 import typer
 
+import petgate
 from petgate.cli import gate, pipeline, scans, start, use
 from petgate.errors import BadInput, Refused
 from petgate.workers import keep_freed_memory
@@ -29,27 +31,37 @@ app = typer.Typer(
 _PANELS: dict[str, list[Callable[..., None]]] = {
     "Start": [start.init, start.demo, start.simulate],
     "Real scans": [scans.import_scans, scans.fetch, scans.convert, scans.check],
-    "Train and score (`dvc repro` runs the first three)": [
+    "Train and score (`dvc repro` runs the first four)": [
         pipeline.train,
+        pipeline.register,
         pipeline.evaluate,
         pipeline.compare,
         pipeline.crossval,
         pipeline.pretrain,
     ],
-    "The gate": [gate.promote, gate.rollback, gate.history, gate.selftest],
-    "Use a model": [use.correct, use.label, use.serve, use.ui, gate.trust],
+    "The gate": [gate.models, gate.promote, gate.rollback, gate.history, gate.selftest],
+    "Use a model": [use.correct, use.label, use.serve, use.monitor, use.ui, gate.trust],
 }
 for panel, commands in _PANELS.items():
     for command in commands:
         # Typer would keep a docstring's line breaks, whatever the terminal's width.
         text = re.sub(r"(?<!\n)\n(?!\n)", " ", inspect.getdoc(command) or "")
         app.command(command.__name__.removesuffix("_scans"), help=text, rich_help_panel=panel)(command)
-for stage in (pipeline.fingerprint, pipeline.register):
-    app.command(hidden=True)(stage)
+app.command(hidden=True)(pipeline.fingerprint)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"petgate {petgate.__version__}")
+        raise typer.Exit
 
 
 @app.callback()
-def _remove_what_was_left() -> None:
+def _remove_what_was_left(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show it and exit.")
+    ] = False,
+) -> None:
     from petgate.outputs import remove_abandoned
 
     remove_abandoned([Path(tempfile.gettempdir()), Path()])

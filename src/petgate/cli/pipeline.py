@@ -3,7 +3,7 @@
 import os
 import sys
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, cast, get_args
 
 import typer
 
@@ -18,6 +18,9 @@ from petgate.cli.console import (
     tracker,
 )
 from petgate.errors import BadInput
+from petgate.imaging.units import Gives
+
+_GIVES = "What the predictions are: ac (SUVbw), ct (Hounsfield units) or mu (per mm)."
 
 
 def fingerprint() -> None:
@@ -47,20 +50,27 @@ def train(
         register(recipe)
 
 
-def register(recipe: str) -> None:
-    """Find or create the registered version of a trained recipe."""
+def register(recipe: Annotated[str, typer.Argument(help="A file of models/, without .yaml.")]) -> None:
+    """Add a model to the registry: one from elsewhere that its recipe names, or one that has been trained.
+
+    The same files give the same version. Any change gives a new one, which has no verdict.
+    """
     from petgate.workflows.stages import register_recipe
     from petgate.workflows.workspace import Workspace
 
-    console.print(f"{recipe} is registered as {register_recipe(Workspace.find(), recipe).name}.")
+    version = register_recipe(Workspace.find(), recipe)
+    console.print(
+        f"{recipe} is registered as {version.name}." if version else "An experiment registers nothing."
+    )
 
 
 def evaluate(
     model: Annotated[str | None, typer.Argument(help=MODEL_HELP)] = None,
     cohort: Annotated[Path | None, typer.Option(help="A cohort.csv other than the workspace's.")] = None,
     predictions: Annotated[
-        Path | None, typer.Option(help="In place of a model: a folder of PATIENT_VISIT.nii.gz in SUV.")
+        Path | None, typer.Option(help="In place of a model: a folder of PATIENT_VISIT.nii.gz.")
     ] = None,
+    gives: Annotated[Gives, typer.Option(metavar="WHAT", help=_GIVES)] = "ac",
     out: Annotated[
         Path | None, typer.Option(help="The report's folder. Otherwise one in results/evaluations/.")
     ] = None,
@@ -78,39 +88,42 @@ def evaluate(
     """Score a registered model, or any tool's predictions, and give the gate's verdict.
 
     The cohort must pass `check`. Only a model's verdict on the workspace's own hold-out and policy is
-    recorded for `promote`. Any other evaluation needs --out, and exits 3 unless it passes.
+    recorded for `promote`. Any other evaluation needs --out, and exits 3 unless it passes. Within
+    `dvc exp run` it scores the validation split.
     """
-    from petgate.models.model import TASKS
-    from petgate.workflows.stages import Trial
-    from petgate.workflows.workspace import Workspace
-
-    if bool(model) == bool(predictions):
-        raise BadInput("evaluate", "it scores either a MODEL or --predictions", "Give one of the two")
+    if bool(model) == bool(predictions) or (model and gives != "ac"):
+        raise BadInput(
+            "evaluate", "it scores either a MODEL, or --predictions with any --gives", "Give one of the two"
+        )
     official = not (cohort or predictions or policy) and split == "holdout"
     if out is None and not official:
         raise BadInput(
             "--out", "it is needed with --cohort, --predictions, --policy or --split", "Name a folder"
         )
+    from petgate.models.model import TASKS
+    from petgate.workflows.trial import Trial
+    from petgate.workflows.workspace import Workspace, in_experiment
+
     cohort = cohort or Workspace.find().cohort_csv
     out = out or Workspace.find().results / "evaluations" / str(model).replace("/", "-")
     with tracker(f"Scoring {model or 'predictions'}") as report:
-        trial = Trial(cohort, Workspace.for_settings(), policy, split, workers, out, report)
+        trial = Trial(
+            cohort, Workspace.for_settings(), policy, split, workers, out, report, figures, official
+        )
         if predictions:
-            evaluation = trial.of_predictions(predictions)
+            evaluation = trial.of_predictions(predictions, gives)
+        elif in_experiment():
+            evaluation = trial.of_experiment(str(model))
         else:
-            from petgate.registry.promotion import record_evaluation
             from petgate.registry.store import Store
             from petgate.registry.versions import find
 
             store = Store(Workspace.find().root)
-            version = find(store, str(model), *TASKS)
-            evaluation = trial.of_version(store, version)
-    evaluation = evaluation if figures else evaluation.without_pictures()
-    tried = record_evaluation(store, version, evaluation) if official else None
+            evaluation = trial.of_version(store, find(store, str(model), *TASKS))
     (evaluation.anonymous() if anonymous else evaluation).write(out)
     print_verdict(evaluation.verdict, in_full=not official)
-    if official:
-        console.print(f"Versions tried on this hold-out: {tried}.")
+    if evaluation.versions_tried:
+        console.print(f"Versions tried on this hold-out: {evaluation.versions_tried}.")
     console.print(f"Report: {os.path.relpath(out / 'report.html')}", soft_wrap=True)
     if not official and evaluation.verdict.verdict != "pass":
         sys.exit(3)
@@ -121,24 +134,54 @@ def compare(
         list[str] | None,
         typer.Argument(help="Recipes or versions. Otherwise each recipe's newest, and the champions."),
     ] = None,
+    cohort: Annotated[Path | None, typer.Option(help="For --predictions. Otherwise the workspace's.")] = None,
+    predictions: Annotated[
+        list[Path] | None,
+        typer.Option(
+            help="In place of models: a folder of PATIENT_VISIT.nii.gz. Give it once for each tool."
+        ),
+    ] = None,
+    gives: Annotated[
+        list[str] | None, typer.Option(metavar="WHAT", help=f"{_GIVES} Once, or once for each folder.")
+    ] = None,
+    policy: PolicyOption = None,
     out: Annotated[
         Path | None, typer.Option(help="Write a page, tables and a plot here, instead of printing.")
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print every figure and test as JSON.")] = False,
 ) -> None:
-    """Show the models side by side: errors by organ, paired tests and verdicts."""
+    """Show models, or tools' predictions, side by side: errors by organ, paired tests and verdicts."""
+    if bool(models) if predictions else bool(cohort or gives or policy):
+        cause = "registered models are compared as they were last evaluated"
+        raise BadInput(
+            "compare", cause, "Give either MODELS, or --predictions with any --cohort, --gives and --policy"
+        )
+    if set(gives or ()) - set(get_args(Gives)):
+        raise BadInput("--gives", "it is none of ac, ct and mu", "Give one of these")
     from petgate.workflows import comparison
-    from petgate.workflows.workspace import Workspace
+    from petgate.workflows.workspace import Workspace, in_experiment
 
-    standings = comparison.compare(Workspace.find(), models or ())
+    if predictions:
+        from petgate.workflows.trial import Trial
+
+        with tracker("Scoring predictions") as report:
+            trial = Trial(
+                cohort or Workspace.find().cohort_csv, Workspace.for_settings(), policy, report=report
+            )
+            standings = comparison.compare_predictions(
+                trial, predictions, cast(list[Gives], gives or []), out
+            )
+    else:
+        find = comparison.compare_experiment if in_experiment() else comparison.compare
+        standings = find(Workspace.find(), models or ())
     if out:
         comparison.write_comparison(standings, out)
     if as_json:
-        print(comparison.as_json(standings))
-    elif out:
-        console.print(f"Comparison: {out / comparison.PAGE}; `petgate compare` prints it.", soft_wrap=True)
-    else:
+        return print(comparison.as_json(standings))
+    if predictions or not out:
         print_comparison(standings)
+    if out:
+        console.print(f"Comparison: {out / comparison.PAGE}", soft_wrap=True)
 
 
 def crossval(

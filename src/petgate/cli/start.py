@@ -97,7 +97,7 @@ def _conclude(workspace: "Workspace") -> None:
             console.print(f"Not promoted: {refusal}")
     standings = compare(workspace)
     print_comparison(standings)
-    champions = {standing.version.task for standing in standings if standing.champion}
+    champions = {one.version.task for one in standings if one.champion and one.version}
     recipes = {version.task: version.recipe for version in best(standings)}
     for task in sorted(recipes.keys() - champions):
         console.print(f"No {task} model was promoted: the gate has not found one to trust.")

@@ -1,15 +1,28 @@
-"""`correct`, `label`, `serve` and `ui`."""
+"""`correct`, `label`, `serve`, `monitor` and `ui`."""
 
 import errno
+import json
 import os
 import socket
+import sys
+from collections.abc import Callable
+from datetime import datetime
+from functools import cache, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from petgate.cli.console import MODEL_HELP, AllowUnvalidated, NamedModel, console, new_table
-from petgate.errors import BadInput
+from petgate.cli.console import (
+    MODEL_HELP,
+    AllowUnvalidated,
+    NamedModel,
+    console,
+    new_table,
+    print_table,
+    tracker,
+)
+from petgate.errors import BadInput, Refused
 from petgate.imaging.units import Units
 
 if TYPE_CHECKING:
@@ -18,6 +31,10 @@ if TYPE_CHECKING:
 _ModelOrPretrained = Annotated[
     str | None,
     typer.Option(help=f"{MODEL_HELP} Or `pretrained`, which needs no workspace. Otherwise the champion."),
+]
+_Batch = Annotated[
+    bool,
+    typer.Option("--batch", help="Both paths are folders: do each exam, resume, and write outcomes.csv."),
 ]
 _FOR_SUL = "For SUL; replaces a DICOM header's."
 
@@ -39,15 +56,31 @@ def correct(
         Path | None,
         typer.Option(metavar="FILE", help="A .nii.gz for the attenuation map that was used, per mm."),
     ] = None,
+    reference: Annotated[
+        Path | None,
+        typer.Option(metavar="AC", help="The exam's CT-corrected PET, for `monitor` to track the error."),
+    ] = None,
+    batch: _Batch = False,
+    dicom: Annotated[
+        bool, typer.Option("--dicom", help="With --batch: write DICOM exams as DICOM series.")
+    ] = False,
 ) -> None:
     """Correct a scan for attenuation, without a CT."""
+    if batch:
+        _require_unset({"--mu": mu, "--reference": reference})
+        series = units if dicom or units is not Units.SUVBW else None
+        return _run_batch("attenuation", nac, out, model, series, allow_unvalidated=allow_unvalidated)
+    if dicom:
+        raise BadInput("--dicom", "it is for --batch", "Name a folder as OUT to get one DICOM series")
     from petgate.models.apply import apply
     from petgate.workflows.results import require_map_place, require_result_place, write_map, write_result
 
-    require_result_place("attenuation", out, nac, units=units)
+    require_result_place("attenuation", out, nac, reference, units=units)
     if mu:
         require_map_place(mu, out, nac)
-    result = apply(_deployed("attenuation", model), nac, allow_unvalidated=allow_unvalidated)
+    result = apply(
+        _deployment("attenuation", model)(), nac, allow_unvalidated=allow_unvalidated, reference=reference
+    )
     if mu:
         write_map(result, mu, nac)
     write_result(result, out, nac, units)
@@ -164,6 +197,7 @@ def label(
         Path | None, typer.Option(metavar="FILE", help="For DICOM input: the foci as a SEG.")
     ] = None,
     rtstruct: Annotated[Path | None, typer.Option(metavar="FILE", help="Likewise, as an RTSTRUCT.")] = None,
+    batch: _Batch = False,
 ) -> None:
     """Label brain, heart, kidneys and bladder, and list and measure the foci that are left."""
     from petgate.imaging.dicom.suv import Supplied
@@ -176,11 +210,22 @@ def label(
         Supplied(weight_kg, height_cm, sex and sex.upper()),
         Readout.of(min_volume, relabel or ()),
     )
+    if batch:
+        own = {
+            "--ct": ct,
+            "--weight-kg": weight_kg,
+            "--height-cm": height_cm,
+            "--sex": sex,
+            "--relabel": relabel,
+        }
+        _require_unset(own | {"--seg": seg, "--rtstruct": rtstruct})
+        options = {"threshold_suv": threshold, "readout": readout, "allow_unvalidated": allow_unvalidated}
+        return _run_batch("fepu", pet, out, model, None, **options)
     exports = {kind: file for kind, file in (("SEG", seg), ("RTSTRUCT", rtstruct)) if file}
     require_result_place("fepu", out, pet, ct)
     require_export_places(exports, pet, out)
     result = apply(
-        _deployed("fepu", model),
+        _deployment("fepu", model)(),
         pet,
         ct,
         threshold_suv=threshold,
@@ -200,18 +245,73 @@ def _conclude(result: "Result", written: str) -> None:
     console.print(f"Wrote {written} with {result.standing}.", soft_wrap=True)
 
 
-def _deployed(task: str, model: str | None) -> "Deployed":
+def _require_unset(options: dict[str, object]) -> None:
+    for option in (option for option, value in options.items() if value is not None):
+        raise BadInput(option, "it is of one exam, and --batch takes many", "Leave it out")
+
+
+def _run_batch(
+    task: str, source: Path, out: Path, model: str | None, units: Units | None, **options: Any
+) -> None:
+    """It prints no exam's name, which may be a patient's."""
+    from petgate.workflows.batch import BAD_INPUT, DONE, REFUSED, TABLE, Batch
+
+    with tracker("Exams") as report:
+        rows, reused = Batch(task, source, out, options, units).run(_deployment(task, model), report)
+    done, refused, bad = (sum(row.outcome == one for row in rows) for one in (DONE, REFUSED, BAD_INPUT))
+    console.print(
+        f"Done: {done}, of which an earlier run had done {reused}. Refused: {refused}. Bad input: {bad}."
+    )
+    if marks := sorted({mark for row in rows for mark in row.marks.split()}):
+        console.print(f"Marks among the results: {', '.join(marks)}.", style="yellow")
+    console.print(f"Outcomes: {out / TABLE}", soft_wrap=True)
+    sys.exit(2 if bad else 3 if refused else 0)
+
+
+def monitor(
+    model: Annotated[str | None, typer.Option(help=f"{MODEL_HELP} Otherwise each champion.")] = None,
+    since: Annotated[
+        datetime | None,
+        typer.Option(formats=["%Y-%m-%d", "%Y-%m-%dT%H:%M"], metavar="DATE", help="Leave out earlier scans."),
+    ] = None,
+    out: Annotated[
+        Path | None, typer.Option(help="The folder for the charts' page. Otherwise results/.")
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the counts, alarms and series.")] = False,
+) -> None:
+    """Show whether the scans that a champion has been given are still like its evidence. Exits 3 on drift."""
+    from petgate.workflows.monitor import PAGE, watch, write_monitor
+    from petgate.workflows.workspace import Workspace
+
+    workspace = Workspace.find()
+    models, out = watch(workspace.root, model, since), out or workspace.results
+    write_monitor(models, out)
+    if as_json:
+        print(json.dumps([one.as_json() for one in models], indent=2))
+    for one in () if as_json else models:
+        console.print(f"{one.standing}. {one.summary}")
+        for record in one.scanners:
+            print_table(one.table(record), simulated=False)
+        console.print(f"{one.standing.name}: {one.state}.\n", style="bold")
+    if not as_json:
+        console.print(f"Charts: {os.path.relpath(out / PAGE)}", soft_wrap=True)
+    if alarms := [f"{one.standing.name}. {alarm}." for one in models for alarm in one.alarms]:
+        raise Refused("\n  ".join(["the scans have drifted from the evidence.", *alarms]))
+
+
+def _deployment(task: str, model: str | None) -> Callable[[], "Deployed"]:
+    """It loads the model at its first call, and again only if the registry has changed."""
     from petgate.models.pretrained import PRETRAINED, deploy_pretrained
     from petgate.workflows.workspace import Workspace
 
     workspace = Workspace.here()
     if model == PRETRAINED and not (workspace and workspace.has_recipe(model)):
-        return deploy_pretrained(task)
+        return cache(partial(deploy_pretrained, task))
 
     from petgate.registry.deployment import Deployment
     from petgate.registry.store import Store
 
-    return Deployment(Store(Workspace.find().root), task, model).current()
+    return Deployment(Store(Workspace.find().root), task, model).current
 
 
 def _print_foci(result: "Result") -> None:

@@ -7,9 +7,9 @@ placed by the slice's own uptake, so they survive renaming, rescaling, cropping 
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Literal, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,9 +17,9 @@ from pydantic import ConfigDict, Field
 from scipy import ndimage
 
 from petgate import hashing
-from petgate.cohort.manifest import Scan, likely_identity_of
+from petgate.cohort.manifest import Scan, identity_of, likely_identity_of
 from petgate.cohort.study import Study
-from petgate.settings import Record
+from petgate.settings import Record, if_known
 
 _Key = TypeVar("_Key")
 
@@ -116,6 +116,8 @@ def _alike(ours: str, theirs: str, shift: int) -> bool:
 
 #: A scan and the signatures of its PET images.
 ScanSignatures = tuple[Scan, Sequence[ImageSignature]]
+#: Of a model that was trained elsewhere: whether anyone has said on whom.
+Basis = Literal["declared", "undeclared"]
 
 
 class TrainingRecord(Record):
@@ -125,14 +127,19 @@ class TrainingRecord(Record):
     patients: tuple[str, ...]
     images: tuple[ImageSignature, ...]
     pretraining_patients: tuple[str, ...] = ()  # simulated, so in plain text
+    basis: Basis | None = if_known()
 
     @classmethod
     def of(
-        cls, scans: Sequence[ScanSignatures], pretraining_patients: Sequence[str] = ()
+        cls,
+        scans: Sequence[ScanSignatures],
+        pretraining_patients: Sequence[str] = (),
+        basis: Basis | None = None,
+        model_sha256: str = "",
     ) -> "TrainingRecord":
         images = tuple(image for _, signatures in scans for image in signatures)
         # Not random: the same training must give the same files.
-        salt = hashing.of_record([image.digest for image in images])[:32]
+        salt = hashing.of_record([model_sha256, *(image.digest for image in images)])[:32]
         patients = {
             _conceal(identity, salt) for identity in {likely_identity_of(scan.patient) for scan, _ in scans}
         }
@@ -141,7 +148,26 @@ class TrainingRecord(Record):
             patients=tuple(sorted(patients)),
             images=images,
             pretraining_patients=tuple(pretraining_patients),
+            basis=basis,
         )
+
+    def has(self, patient: str) -> bool:
+        # Stored records hold an ID in either form.
+        forms = {identity_of(patient), likely_identity_of(patient)} if self.patients else ()
+        return any(_conceal(form, self.salt) in self.patients for form in forms)
+
+    def with_pseudonyms(self, source_ids: Mapping[str, Sequence[str] | None]) -> "TrainingRecord":
+        """A recipe declares patients by the hospital's IDs, and a cohort knows them by pseudonyms.
+
+        Args:
+            source_ids: By pseudonym, the IDs that may be that person's; None where the key does not say.
+        """
+        if self.basis != "declared" or not self.patients:
+            return self
+        found = [name for name, ids in source_ids.items() if any(map(self.has, ids or ()))]
+        patients = (*self.patients, *(_conceal(likely_identity_of(name), self.salt) for name in found))
+        basis = "undeclared" if None in source_ids.values() else self.basis
+        return self.model_copy(update={"patients": patients, "basis": basis})
 
 
 @dataclass(frozen=True)
@@ -166,21 +192,12 @@ def find_overlap(holdout: Sequence[ScanSignatures], training: TrainingRecord | N
     for image in training.images:
         index.add(None, image)
     identities = {scan.identity for scan, _ in holdout}
-    # Stored records hold an ID in either form.
-    known = {
-        identity
-        for identity in identities
-        if any(
-            _conceal(form, training.salt) in training.patients
-            for form in {identity, likely_identity_of(identity)}
-        )
-    }
-    known |= identities.intersection(training.pretraining_patients)
-    return Overlap(
-        shared_patients=tuple(scan.line for scan, _ in holdout if scan.identity in known),
-        shared_images=tuple(scan.line for scan, images in holdout if any(map(index.copies_of, images))),
-        repeated=repeated,
-    )
+    known = {*filter(training.has, identities), *identities.intersection(training.pretraining_patients)}
+    patients = tuple(scan.line for scan, _ in holdout if scan.identity in known)
+    images = tuple(scan.line for scan, images in holdout if any(map(index.copies_of, images)))
+    if training.basis == "undeclared":  # what is found counts, but to find nothing shows nothing
+        return Overlap(patients or None, images or None, repeated)
+    return Overlap(patients, images, repeated)
 
 
 def _conceal(identity: str, salt: str) -> str:

@@ -138,7 +138,8 @@ class Cohort:
         The rows come sorted, so that no result follows their order in the file. A cohort with no splits is
         all hold-out. A correction is never held to a NAC that was synthesised from its reference.
         """
-        scans = self.split(split) if any(scan.split for scan in self.scans) else self.split()
+        all_holdout = split == "holdout" and not any(scan.split for scan in self.scans)
+        scans = self.split() if all_holdout else self.split(split)
         self.require(scans, "ac")
         filled = wanted = [scan for scan in scans if any(getattr(scan, column) for column in with_any)]
         if {"nac", "ac"} & set(with_any):

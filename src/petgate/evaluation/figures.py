@@ -3,7 +3,7 @@
 import io
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import matplotlib
 import numpy as np
@@ -15,6 +15,9 @@ from numpy.typing import NDArray
 
 from petgate.models.model import Curves
 
+if TYPE_CHECKING:
+    from petgate.evaluation.drift import ScannerRecord
+
 WIDTH_IN = 10.0
 SIMULATED = "SIMULATED DATA"
 #: Okabe and Ito's, which colour-blind readers tell apart. Markers do the same for a grey print.
@@ -23,6 +26,8 @@ MARKERS = "os^DvPX*"
 WITHIN_LIMITS: dict[str, Any] = {"color": "#009E73", "alpha": 0.13, "linewidth": 0}
 #: Where a picture leaves out the face.
 _WITHHELD = "#c9dbe8"
+
+_RUNNING = 10
 
 _STYLE: dict[Any, Any] = {
     # A `$` in a name is no formula.
@@ -71,7 +76,13 @@ def colour_bar(image: ScalarMappable, axes: Axes, label: str, ticks: Sequence[fl
 
 def png(figure: Figure) -> bytes:
     stream = io.BytesIO()
-    figure.savefig(stream, format="png", dpi=figure.dpi, pil_kwargs={"compress_level": 3})
+    figure.savefig(
+        stream,
+        format="png",
+        dpi=figure.dpi,
+        metadata={"Software": "petgate"},
+        pil_kwargs={"compress_level": 3},
+    )
     return stream.getvalue()
 
 
@@ -172,8 +183,11 @@ def _draw_curves(curves: Curves) -> Figure:
         axes.set(xlabel="Iteration", ylabel=label)
         axes.grid(alpha=0.3)
     figure.axes[0].set_yscale("log")
-    if curves:  # a pretrained model may be calibrated and no more
+    if curves:
         figure.axes[0].legend(fontsize="small", loc="center left", bbox_to_anchor=(1, 0.5))
+    else:
+        figure.axes[0].set_axis_off()
+        figure.text(0.5, 0.5, "It was not trained here, so it has no curves.", ha="center")
     return figure
 
 
@@ -184,4 +198,28 @@ def _draw_accuracies(scores: Mapping[str, float]) -> Figure:
         axes.barh(list(scores), list(scores.values())), fmt="%.1f", label_type="center", color="white"
     )
     axes.set(xlim=(0, 100), xlabel="Accuracy on training patients left out in turn, %")
+    return figure
+
+
+def draw_control_charts(record: "ScannerRecord", simulated: bool) -> Figure:
+    figure = new_figure(record.name, 0.9 + 2.3 * -(-len(record.charts) // 2), simulated)
+    for number, chart in enumerate(record.charts):
+        axes = axes_at(figure, 0.65 + 4.9 * (number % 2), 0.7 + 2.3 * (number // 2), 4.25, 1.55)
+        scans = np.arange(1, len(chart.values) + 1)
+        if chart.holdout.size:
+            axes.axhspan(
+                chart.holdout.min(), chart.holdout.max(), label="The hold-out's range", **WITHIN_LIMITS
+            )
+        axes.plot(scans, chart.values, ".", color=COLOURS[0], markersize=4, label="A scan")
+        if len(scans) >= _RUNNING:
+            means = np.convolve(chart.values, np.ones(_RUNNING) / _RUNNING, "valid")
+            axes.plot(scans[_RUNNING - 1 :], means, color="black", linewidth=1, label=f"Mean of {_RUNNING}")
+        if chart.alarm:
+            axes.axvspan(len(scans) - chart.since + 0.5, len(scans) + 0.5, color=COLOURS[1], alpha=0.18, lw=0)
+        axes.set_title(
+            chart.measure.title + ": DRIFT" * bool(chart.alarm), color=COLOURS[1 if chart.alarm else -1]
+        )
+        axes.set_xlabel("Scans, oldest first")
+        axes.locator_params("x", integer=True)
+    figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="lower center", ncols=3)
     return figure

@@ -276,7 +276,7 @@ def check(
 def none_of(name: str, lines: Iterable[int] | None, otherwise: Outcome = "fail") -> Check:
     """No line of the cohort may be of this kind. None means that there is no way to tell."""
     if lines is None:
-        note = "the cohort lists no training scans to check against"
+        note = "leakage was not checked, since the training patients are unknown"
         return check(name, math.nan, "<=", 0, otherwise="not_assessed", note=note)
     found = sorted(lines)
     return check(name, len(found), "<=", 0, otherwise=otherwise, note=cohort_lines(found))

@@ -7,16 +7,20 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from petgate.cohort.check import CheckedCohort
 from petgate.cohort.leakage import ScanSignatures, TrainingRecord, find_overlap, signatures_of
 from petgate.cohort.manifest import CREDITS_APART, Scan, evidence_sha256, visits_by_patient
 from petgate.cohort.study import Study, read_studies
-from petgate.errors import Refused, naming
+from petgate.errors import BadInput, Refused, naming
 from petgate.evaluation.exclusions import exclusions, note_as_scored
 from petgate.evaluation.gate import Limits, Policy, Scores, none_of
 from petgate.evaluation.report import Evaluation, draw_pictures
 from petgate.evaluation.task import Gallery, Spoiled, Task, task_named
-from petgate.evaluation.verdict import Decision, Hashes, SecondDecision, Verdict
+from petgate.evaluation.verdict import Decision, Failure, Hashes, SecondDecision, Verdict
+from petgate.imaging.units import Gives
+from petgate.models.controls import Controls
 from petgate.models.domain import Domain, Traits
 from petgate.models.lineage import inputs_of
 from petgate.models.model import THE_CT, Inputs, Model, Prediction, Signature
@@ -24,9 +28,11 @@ from petgate.models.stored import PredictionFolder
 from petgate.workers import IN_PROCESS, OnProgress, Workers, quietly
 
 #: Gives a scan's predictions by name. Workers are sent it, so it holds no model in memory.
-_Predict = Callable[[Study], Iterable[tuple[str, Prediction | None]]]
+_Predict = Callable[[Study], Iterable[tuple[str, Prediction | Refused | None]]]
 #: The names of a candidate's predictions. Use without a CT needs evidence of its own.
 _AS_GIVEN, _WITHOUT_CT = "as given", "without a CT"
+#: Of a folder's uptake over the reference's. Doing nothing gives about a fifth, and kBq/mL 2.5 to 6.
+_SAME_UNIT = 0.08, 2.2
 
 
 @dataclass(frozen=True)
@@ -39,6 +45,7 @@ class Holdout:
     checked: CheckedCohort
     excluded: tuple[Scan, ...] = ()
     scored_by_others: frozenset[str] = frozenset()  # the `Hashes.scans` of earlier verdicts
+    split: str = "holdout"
 
     @classmethod
     def of(
@@ -54,7 +61,11 @@ class Holdout:
         """
         columns = task.signature.columns if needs_input or task.signature.corrected else ("ac",)
         return cls(
-            task.name, *checked.cohort.rows_for(split, columns), checked, checked.cohort.excluded(split)
+            task.name,
+            *checked.cohort.rows_for(split, columns),
+            checked,
+            checked.cohort.excluded(split),
+            split=split,
         )
 
     @property
@@ -70,14 +81,19 @@ class Candidate:
     sha256: str
     model: Model
     training: TrainingRecord | None  # None where it is unknown
+    folder: Path | None = None  # of predictions that are PET images
 
     @classmethod
-    def from_folder(cls, folder: Path, holdout: Holdout) -> "Candidate":
-        """The tool is taken to have learned from the cohort's training and validation scans."""
-        model = PredictionFolder.of(folder, holdout.scans)
+    def from_folder(cls, folder: Path, holdout: Holdout, gives: Gives = "ac") -> "Candidate":
+        """The tool may have learned from the cohort's training and validation scans, and from any other."""
+        files = PredictionFolder.of(folder, holdout.scans, gives)
         studies = read_studies(holdout.checked.cohort.split("train", "validation"), ("nac",))
-        learned = [signatures_of(study) for study in studies]
-        return cls("predictions", model.sha256(), model, TrainingRecord.of(learned) if learned else None)
+        learned = TrainingRecord.of([signatures_of(study) for study in studies], basis="undeclared")
+        if gives == "ac":
+            return cls("predictions", files.sha256(), files, learned, folder)
+        from petgate.models.physics.given_map import MapModel  # which imports torch
+
+        return cls("predictions", files.sha256(), MapModel(files, gives), learned)
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,6 +105,8 @@ class _ScoredScan:
     signatures: ScanSignatures
     traits: Traits | None  # of the model's input, if the row has one
     simulated: bool
+    failure: Failure | None = None
+    controls: Controls | None = None  # of a patient's first visit
 
 
 def evaluate(
@@ -125,6 +143,8 @@ def evaluate(
         scans.append(replace(scan, gallery=None))
     collected = _collect(task, scans, policy, candidate.training)
     scores = collected[_AS_GIVEN]
+    if candidate.folder:
+        _require_references_unit(scores, candidate.folder)
     decision, without_ct = task.gate.decide(scores), None
     # So that emptying a cell does not make a scan vanish without trace.
     omitted = none_of("hold-out rows that lack this task's images", holdout.left_out, "not_assessed")
@@ -153,6 +173,10 @@ def evaluate(
             sorted({part for s in holdout.scans if s.credit for part in s.credit.split(CREDITS_APART)})
         ),
         without_ct=without_ct,
+        failures=tuple(sorted((s.failure for s in scans if s.failure), key=lambda one: one.line)) or None,
+        basis=candidate.training.basis if candidate.training else "undeclared",
+        split=None if holdout.split == "holdout" else holdout.split,
+        controls=tuple(scan.controls for scan in scans if scan.controls) or None,
         **task.results.of(scores, gallery).model_dump(mode="json"),
     )
     draw = cache(partial(draw_pictures, verdict, scores, gallery))
@@ -174,13 +198,13 @@ def selftest(holdout: Holdout, policy: Policy, report: OnProgress = quietly) -> 
 
 def _predict(
     model: Model, signature: Signature, also_without_ct: bool, study: Study
-) -> Iterator[tuple[str, Prediction | None]]:
-    def predict(inputs: Inputs) -> Prediction | None:
+) -> Iterator[tuple[str, Prediction | Refused]]:
+    def predict(inputs: Inputs) -> Prediction | Refused:
         try:
             with naming(study.scan.ct, THE_CT):
                 return model.predict(inputs)
-        except Refused:
-            return None
+        except Refused as refusal:
+            return refusal
 
     inputs = inputs_of(study, signature)
     yield _AS_GIVEN, (as_given := predict(inputs))
@@ -206,17 +230,45 @@ def _score(
 def _score_visits(
     task_name: str, predict: _Predict, limits: Limits, visits: Sequence[Scan]
 ) -> list[_ScoredScan]:
-    task, scored = task_named(task_name), []
+    task, scored = task_named(task_name), list[_ScoredScan]()
     for study in read_studies(visits, task.columns, automatic=not task.signature.corrected):
-        scorer, scores, gallery = task.scorer(study, limits), {}, None
-        for name, prediction in predict(study):
-            scores[name] = scorer.score(prediction)
+        inputs, has_input = inputs_of(study, task.signature), task.signature.corrected or study.nac
+        traits = Traits.of(inputs) if has_input else None
+        scan, scorer = (
+            _ScoredScan({}, None, signatures_of(study), traits, study.simulated),
+            task.scorer(study, limits),
+        )
+        for name, answer in predict(study):
+            prediction = None if isinstance(answer, Refused) else answer
+            scan.scores[name] = scorer.score(prediction)
             if name == _AS_GIVEN:
-                gallery = scorer.gallery(prediction, scores[name])
-        has_input = task.signature.corrected or study.nac
-        traits = Traits.of(inputs_of(study, task.signature)) if has_input else None
-        scored.append(_ScoredScan(scores, gallery, signatures_of(study), traits, study.simulated))
+                scan = replace(
+                    scan,
+                    gallery=scorer.gallery(prediction, scan.scores[name]),
+                    failure=None if prediction else Failure(line=study.scan.line, cause=str(answer)),
+                    controls=_controls(study, traits, prediction)
+                    if traits and prediction and not scored
+                    else None,
+                )
+        scored.append(scan)
     return scored
+
+
+def _controls(study: Study, traits: Traits, prediction: Prediction) -> Controls | None:
+    if prediction.labelling:
+        return Controls.of(traits, study.ac)
+    finite = np.isfinite(prediction.voxels).all()
+    return Controls.of(traits, study.ac.with_array(prediction.voxels), study.ac.array) if finite else None
+
+
+def _require_references_unit(scores: Scores, folder: Path) -> None:
+    """A unit such as kBq/mL shows only against the reference."""
+    body = scores.metrics.query("voi == 'body' and status == 'scored'")
+    factor = (body["suvmean_pred"] / body["suvmean_ref"]).median()
+    if 0 < factor < _SAME_UNIT[0] or factor > _SAME_UNIT[1]:
+        likely = "kBq/mL" if factor > 1 else "MBq/mL or a share of the maximum"
+        cause = f"its images read {factor:.2g} times the references, so their unit looks like {likely}"
+        raise BadInput(folder, cause, "Convert them to SUVbw")
 
 
 def _collect(

@@ -20,6 +20,7 @@ from petgate.evaluation.task import (
     Gallery,
     Picture,
     Task,
+    cautions_on,
     loosened,
     notes_on,
     policy_in_words,
@@ -43,6 +44,7 @@ class Evaluation:
     draw: Callable[[], Sequence[Picture]]  # slow the first time
     excluded: Mapping[int, Scan] = field(default_factory=dict)  # by line, for their reasons
     named: bool = True  # whether it tells who the patients are
+    versions_tried: int | None = None  # on its hold-out, this one included, where a registry counts them
 
     def pictures(self) -> list[Picture]:
         """Pictures of real scans are patient data even without a face: they go where names go."""
@@ -77,6 +79,7 @@ class Evaluation:
         summary: dict[str, object] = {
             "verdict": verdict.verdict,
             "data": "simulated" if verdict.simulated else "real",
+            "split": verdict.split or "holdout",
         }
         summary |= {
             name: round(v, 2) for name, v in results_of(verdict).headline().items() if math.isfinite(v)
@@ -143,6 +146,7 @@ def render(template: str, **context: object) -> str:
         lstrip_blocks=True,
     )
     templates.filters |= {"figure": figure, "p_value": p_value, "words": words, "policy": policy_in_words}
+    templates.filters["cautions"] = cautions_on
     return templates.get_template(template).render(context)
 
 

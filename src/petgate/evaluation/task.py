@@ -28,6 +28,11 @@ if TYPE_CHECKING:
 #: The one case of a selftest that must pass.
 REFERENCE = "the reference itself"
 Row = dict[str, Any]
+_LEAKAGE = {
+    "declared": "Leakage was checked against the training patients that its recipe declares.",
+    "undeclared": "Leakage was not checked: it is not known which patients the model learned from.",
+}
+_CAUSES_SHOWN = 8
 
 
 class Gallery(Protocol):
@@ -66,6 +71,10 @@ class Results(Record):
     @abstractmethod
     def table(self) -> TextTable:
         """For the terminal."""
+
+    def details(self) -> list[TextTable]:
+        """Further tables, for the terminal and the page."""
+        return []
 
     def notes(self, scans: int) -> list[str]:
         """What a reader must know about these figures, in sentences."""
@@ -154,9 +163,19 @@ def results_of(verdict: Verdict) -> Any:
     return task_named(verdict.task).results.model_validate(verdict.model_extra)
 
 
+def cautions_on(verdict: Verdict) -> list[str]:
+    """Why it is no clean test on new patients, or may not be."""
+    tuning = ["These are the validation patients: the figures are for tuning, and promote nothing."]
+    return tuning * (verdict.split == "validation") + ([_LEAKAGE[verdict.basis]] if verdict.basis else [])
+
+
 def notes_on(verdict: Verdict) -> list[str]:
     """What a reader must know about a verdict's evidence, in sentences."""
-    notes = results_of(verdict).notes(verdict.scans)
+    notes = [*cautions_on(verdict), *results_of(verdict).notes(verdict.scans)]
+    causes: dict[str, list[int]] = {}
+    for failure in verdict.failures or ():
+        causes.setdefault(failure.cause, []).append(failure.line)
+    notes += [f"The scan of {cohort_lines(lines)} {cause}" for cause, lines in causes.items()][:_CAUSES_SHOWN]
     if lines := [one.line for one in verdict.excluded or ()]:
         late = [one.line for one in verdict.excluded or () if one.after_scoring]
         notes.append(f"Scans excluded: {len(lines)} of {len(lines) + verdict.scans} ({cohort_lines(lines)}).")

@@ -8,7 +8,9 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, ConfigDict, Field, PlainSerializer
 
 import petgate
+from petgate.cohort.leakage import Basis
 from petgate.errors import BadInput
+from petgate.models.controls import Controls
 from petgate.models.domain import Domain
 from petgate.settings import Record, if_known
 
@@ -80,6 +82,13 @@ class Exclusion(Record):
     after_scoring: bool  # some model had been scored on it
 
 
+class Failure(Record):
+    """A scan that the model had no answer for."""
+
+    line: int
+    cause: str  # follows the scan's name
+
+
 class SecondDecision(Record):
     """The gate's decision on the same scans, with less given to the model."""
 
@@ -122,6 +131,10 @@ class Verdict(Record):
     excluded: tuple[Exclusion, ...] | None = if_known()
     credits: tuple[str, ...] | None = if_known()  # of public data
     without_ct: SecondDecision | None = if_known()  # for a task whose models take a CT
+    failures: tuple[Failure, ...] | None = if_known()
+    basis: Basis | None = if_known()  # of the check for leakage, if petgate did not train the model
+    split: str | None = if_known()  # unless it is the hold-out
+    controls: tuple[Controls, ...] | None = if_known()  # of each patient's first scan, for `monitor`
     petgate: str = petgate.__version__
 
     @property

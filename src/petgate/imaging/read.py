@@ -1,9 +1,12 @@
 """One reader for each kind of image, whether it is NIfTI or DICOM."""
 
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from petgate.errors import BadInput
 from petgate.imaging.dicom.file import is_dicom
@@ -15,15 +18,21 @@ from petgate.imaging.dicom.folder import (
     redact_paths,
     series_in,
 )
+from petgate.imaging.dicom.provenance import is_corrected
 from petgate.imaging.dicom.suv import Supplied, known_quantity, sex_of
 from petgate.imaging.nifti import read_nifti
 from petgate.imaging.sidecar import with_sidecar
-from petgate.imaging.units import MAX_PLAUSIBLE_SUV, MU_NOTE, Units, sul_per_suv
+from petgate.imaging.units import MAX_PLAUSIBLE_SUV, MU_NOTE, Gives, Units, sul_per_suv
 from petgate.imaging.volume import Volume
 
 #: Reconstructed labels are whole numbers to this tolerance; anything further off was interpolated.
 _LABEL_TOLERANCE = 0.01
 MAX_LABEL = 65_535
+#: Air and lung lie below this. A hundredth of a PET's voxels lie above the next only in Bq/mL.
+_AIR_BELOW_HU, _MOST_USUAL_SUV = -300.0, 200.0
+#: Of the highest voxel: an attenuation map's lies between the first two per mm, and under the third per cm.
+_DENSEST = 0.004, 0.08, 0.5
+_UNITS = {"ac": "SUVbw", "ct": "Hounsfield units", "mu": "attenuation per mm"}
 
 
 def read_pet(path: Path, corrected: bool | None = None) -> Volume:
@@ -57,11 +66,47 @@ def read_patient_pet(path: Path, corrected: bool | None, supplied: Supplied) -> 
         )
 
 
+def read_reference(exam: Path, nac: Volume) -> Volume | None:
+    """The scanner's own corrected PET, if the DICOM that gave this NAC holds just one, on the same grid."""
+    with suppress(BadInput):
+        if is_dicom(exam) and is_corrected(series := choose_pet(series_in(exam), corrected=True)):
+            ac = pet_volume(*plan_pet(series))
+            return ac if ac.same_grid(nac) and not ac.provenance.made_by else None
+    return None
+
+
 def read_ct(path: Path) -> Volume:
     """A CT image in Hounsfield units."""
     if is_dicom(path):
         return read_ct_folder(path)
     return read_nifti(path)
+
+
+def read_prediction(path: Path, nac: Volume, gives: Gives) -> Volume:
+    """Another tool's image of a scan, refused unless it is on that scan's grid and in the unit of `gives`."""
+    volume = on_grid(read_pet(path) if gives == "ac" else read_nifti(path), nac, path)
+    require_units(volume.array, gives, path)
+    return volume.with_array(volume.array.astype(np.float32, copy=False))
+
+
+def require_units(voxels: NDArray[Any], gives: Gives, source: Path | str) -> None:
+    """By the bulk of the voxels, so that a wild, empty or broken image in the right unit is still scored."""
+    (low, high), top = np.percentile(voxels[::2, ::2, ::2], (1, 99)), float(voxels.max())
+    if not np.isfinite(voxels).all() or not voxels.any():
+        return
+    if low < _AIR_BELOW_HU:
+        seems = _UNITS["ct"]
+    elif high > _MOST_USUAL_SUV:
+        seems = "Bq/mL, or shifted CT numbers"
+    elif _DENSEST[0] < top < _DENSEST[2]:
+        seems = _UNITS["mu"] if top < _DENSEST[1] else "attenuation per cm"
+    else:
+        seems = _UNITS["ac"] if gives == "ac" else "another unit"
+    if seems != _UNITS[gives]:
+        cause = f"its values, {voxels.min():.4g} to {top:.4g}, look like {seems}, not {_UNITS[gives]}"
+        raise BadInput(
+            source, cause, "Convert its unit; or for a pseudo-CT or a map, say that it `gives` ct or mu"
+        )
 
 
 def read_labels(path: Path) -> Volume:

@@ -1,11 +1,14 @@
 """The units of a PET image, and the measures of a body that SUVs are normalised by."""
 
 from enum import StrEnum
+from typing import Literal
 
 #: Urine can reach several hundred. Bq/mL taken for SUV is in the tens of thousands.
 MAX_PLAUSIBLE_SUV = 2_000.0
 #: In the header of an attenuation map.
 MU_NOTE = "mu_per_mm"
+#: What a model's image is: corrected PET in SUVbw, a CT in Hounsfield units, or attenuation per mm.
+Gives = Literal["ac", "ct", "mu"]
 
 
 class Units(StrEnum):

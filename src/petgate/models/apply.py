@@ -9,11 +9,12 @@ import numpy as np
 
 from petgate.errors import BadInput, Refused, naming
 from petgate.imaging.dicom.suv import Supplied
-from petgate.imaging.read import read_ct, read_patient_pet, require_suv
+from petgate.imaging.read import on_grid, read_ct, read_patient_pet, read_pet, read_reference, require_suv
 from petgate.imaging.units import MAX_PLAUSIBLE_SUV, MU_NOTE
 from petgate.imaging.volume import Mark, Provenance, Volume
+from petgate.models.controls import Controls, Use, UseLog
 from petgate.models.domain import FACT_NAMES, Domain, Fitness, Traits
-from petgate.models.model import SIGNATURES, THE_CT, Inputs, Model
+from petgate.models.model import SIGNATURES, THE_CT, Inputs, Model, Prediction
 
 if TYPE_CHECKING:
     from petgate.models.fepu.findings import Findings, Readout
@@ -47,6 +48,7 @@ class Deployed:
     domain: Domain  # of the scans that it passed on; or, if it never has, that it was trained on
     passed: bool
     loosened: Sequence[str] = ()  # each limit in which its policy was looser than the default
+    log: UseLog | None = None
 
     def marks(self) -> dict[Mark, str]:
         """What every output of it must carry, each with its reason."""
@@ -90,6 +92,7 @@ def apply(
     supplied: Supplied | None = None,
     readout: "Readout | None" = None,
     allow_unvalidated: bool = False,
+    reference: Path | None = None,
 ) -> Result:
     """Check that a model is fit for a scan, run it, and mark what it gives.
 
@@ -102,6 +105,7 @@ def apply(
         readout: For labelling, the least volume of a focus in the table, and a reader's own labels.
         allow_unvalidated: Run on a scan unlike the model's evidence, and mark the result. The scan must still
             be on the scale of that evidence.
+        reference: For the log, the exam's CT-corrected PET. Otherwise any among the DICOM of `pet`.
 
     Raises:
         BadInput: If the scan is no PET image of a patient in SUV.
@@ -118,15 +122,23 @@ def apply(
     )
     _require_patient_sized(require_suv(scan, source), source)
     inputs = Inputs(scan, read_ct(ct) if isinstance(ct, Path) else ct, threshold_suv)
-    fitness = deployed.domain.fitness(Traits.of(inputs), signature, has_header=isinstance(pet, Path))
-    _require_fit(deployed, fitness, source, allow_unvalidated)
+    traits, truth = Traits.of(inputs), None
+    if reference:
+        truth = on_grid(require_suv(read_pet(reference, corrected=True), reference), scan, reference)
+    fitness = deployed.domain.fitness(traits, signature, has_header=isinstance(pet, Path))
     try:
-        with naming(ct, THE_CT):
-            prediction = deployed.model.predict(inputs)
-    except Refused as refusal:
-        raise Refused(f"{source} {refusal}") from refusal
-    if not np.isfinite(prediction.voxels).all():
-        raise Refused(f"{standing.name} ({standing.recipe}) gave values that are not finite for {source}.")
+        _require_fit(deployed, fitness, source, allow_unvalidated)
+        prediction = _predict(deployed, inputs, source, ct)
+    except Refused:
+        _log(deployed, "refused", scan, Controls(scanner=scan.provenance.scanner))
+        raise
+    notes = []
+    if deployed.log:
+        if isinstance(pet, Path) and not (signature.corrected or truth):
+            truth = read_reference(pet, scan)
+        corrected = scan if signature.corrected else scan.with_array(prediction.voxels)
+        controls = Controls.of(traits, corrected, truth.array if truth else None)
+        notes += _log(deployed, "unvalidated" if fitness.objections else "served", scan, controls)
 
     marks = dict.fromkeys(scan.provenance.marks, "so is the image that it was made from") | deployed.marks()
     if fitness.objections:
@@ -141,7 +153,6 @@ def apply(
         if changed := sorted(row.region for row in findings.rows if row.source == "reader"):
             marks[Mark.EDITED] = f"a reader gave the label of focus {', '.join(map(str, changed))}"
     made = made.after(standing.name, [*marks, *prediction.marks], fitness.unknown)
-    notes = []
     if unknown := ", ".join(FACT_NAMES.get(fact, fact) for fact in made.unknown):
         notes.append(f"Unknown of this scan or of the model's evidence, and so not compared: {unknown}.")
     if prediction.labelling and to_sul is None:
@@ -166,6 +177,28 @@ def apply(
         mu,
         findings,
     )
+
+
+def _predict(deployed: Deployed, inputs: Inputs, source: Path, ct: object) -> Prediction:
+    try:
+        with naming(ct, THE_CT):
+            prediction = deployed.model.predict(inputs)
+    except Refused as refusal:
+        raise Refused(f"{source} {refusal}") from refusal
+    if not np.isfinite(prediction.voxels).all():
+        standing = deployed.standing
+        raise Refused(f"{standing.name} ({standing.recipe}) gave values that are not finite for {source}.")
+    return prediction
+
+
+def _log(deployed: Deployed, outcome: str, scan: Volume, controls: Controls) -> list[str]:
+    """A workspace that is read-only still serves, with a note."""
+    try:
+        if deployed.log:
+            deployed.log.add(Use.of(deployed.standing.name, outcome, scan, controls))
+    except OSError as error:
+        return [f"`petgate monitor` will not see this scan: its log cannot be written ({error.strerror})."]
+    return []
 
 
 def _require_fit(deployed: Deployed, fitness: Fitness, source: Path, allow_unvalidated: bool) -> None:

@@ -107,6 +107,11 @@ class Domain(Record):
             length_mm=_span(scan.length_mm for scan in scans),
         )
 
+    @property
+    def evidence(self) -> str:
+        """What its scans are: simulated, real, or for a model that was trained elsewhere, unknown."""
+        return "simulated" if self.simulated else "unknown" if self.voxel_mm == () else "real"
+
     def fitness(self, scan: Traits, signature: Signature, has_header: bool = True) -> Fitness:
         """Hold a scan against this span.
 

@@ -16,6 +16,7 @@ from petgate.cohort.manifest import Cohort, Scan, content_sha256
 from petgate.cohort.study import Study, read_studies
 from petgate.errors import BadInput, naming
 from petgate.imaging.volume import Volume
+from petgate.models.controls import Controls
 from petgate.models.domain import Domain, Traits
 from petgate.models.model import (
     KINDS,
@@ -48,6 +49,7 @@ class Lineage(Record):
     curves: Curves
     domain: Domain
     training: TrainingRecord = Field(alias="seen")
+    controls: tuple[Controls, ...] | None = if_known()  # of each patient, with the reference as the result
 
     @property
     def kind_name(self) -> str:
@@ -88,7 +90,22 @@ class Recipe:
 
     @property
     def params(self) -> dict[str, Any]:
+        """For the record, so without the patients that it names."""
+        return {key: value for key, value in self._as_json.items() if key != "trained_on"}
+
+    @property
+    def _as_json(self) -> dict[str, Any]:
         return TypeAdapter(type(self.settings)).dump_python(self.settings, mode="json")
+
+    @property
+    def is_outside(self) -> bool:
+        """Whether its model was trained elsewhere."""
+        return self.kind.fitted_to is not None
+
+    def require_trainable(self) -> "Recipe":
+        if self.is_outside:
+            raise BadInput(self.file, "its model was trained elsewhere", "Name one that petgate trains")
+        return self
 
     @property
     def code_sha256(self) -> str:
@@ -99,7 +116,7 @@ class Recipe:
         """Of all that its training depends on, but for the scans and the seed."""
         files = [hashing.of_path(file) for file in self.kind.named_files(self.settings, self.file.parent)]
         libraries = [version(library) for library in self.kind.libraries]
-        return hashing.of_record([self.code_sha256, libraries, self.params, files])
+        return hashing.of_record([self.code_sha256, libraries, self._as_json, files])
 
     def scans_sha256(self, scans: Iterable[Scan]) -> str:
         """Of the cells and files of these rows that its training depends on."""
@@ -110,12 +127,14 @@ class Recipe:
     def lacking(self, scans: Sequence[Scan]) -> str | None:
         """In words, a kind of image that training needs and that none of these scans has."""
         columns = SIGNATURES[self.kind.task].columns
-        has_any = any(getattr(scan, column) for scan in scans for column in columns)
+        has_any = self.is_outside or any(getattr(scan, column) for scan in scans for column in columns)
         return self.kind.lacking(scans) or (None if has_any else f"a {columns[0].upper()}")
 
     def learning_scans(self, cohort: Cohort) -> tuple[Scan, ...]:
         """The training and validation rows that have this task's images."""
         task = self.kind.task
+        if self.kind.fitted_to:
+            return tuple(self.kind.fitted_to(self.settings, cohort.split("train", "validation")))
         if missing := self.lacking(cohort.split("train")):
             raise BadInput(
                 cohort.path,
@@ -159,11 +178,14 @@ def train_model(
     kind, signature = recipe.kind, SIGNATURES[recipe.kind.task]
     scans_sha256 = recipe.scans_sha256(scans)
     recorded: dict[Scan, tuple[ScanSignatures, Traits]] = {}
+    controls: dict[str, Controls] = {}
 
     def read(wanted: Sequence[Scan]) -> Iterator[Study]:
         for study in read_studies(wanted, kind.columns, automatic=not signature.corrected):
             if study.scan not in recorded:
                 recorded[study.scan] = signatures_of(study), Traits.of(inputs_of(study, signature))
+                if study.scan.identity not in controls:
+                    controls[study.scan.identity] = Controls.of(recorded[study.scan][1], study.ac)
             yield study
 
     with naming(recipe.file, THE_RECIPE):
@@ -178,10 +200,16 @@ def train_model(
         task=kind.task,
         kind=recipe.kind_name,
         recipe=recipe.name,
-        params=recipe.params | {"seed": seed},
+        params=recipe.params | ({} if recipe.is_outside else {"seed": seed}),
         code_version=f"{petgate.__version__}+{recipe.code_sha256[:12]}",
         training_sha256=scans_sha256,
         curves=trained.curves,
         domain=Domain.spanning([recorded[scan][1] for scan in scans], signature.corrected),
-        seen=TrainingRecord.of([recorded[scan][0] for scan in scans], trained.pretraining_patients),
+        seen=TrainingRecord.of(
+            [*(recorded[scan][0] for scan in scans), *trained.declared],
+            trained.pretraining_patients,
+            trained.basis,
+            hashing.of_path(folder),
+        ),
+        controls=tuple(controls[identity] for identity in sorted(controls)),
     )

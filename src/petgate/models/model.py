@@ -10,11 +10,13 @@ from typing import TYPE_CHECKING, Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from petgate import hashing
 from petgate.errors import BadInput
 from petgate.workers import OnProgress
 
 # Networks import this module on GPU nodes, which have no nibabel or pydantic.
 if TYPE_CHECKING:
+    from petgate.cohort.leakage import Basis, ScanSignatures
     from petgate.cohort.manifest import Scan
     from petgate.cohort.study import Study
     from petgate.imaging.volume import Mark, Volume
@@ -25,6 +27,7 @@ KINDS = {
     "paper": "petgate.models.paper.kind",
     "physics": "petgate.models.physics.kind",
     "fepu": "petgate.models.fepu.kind",
+    "outside": "petgate.models.outside.kind",
 }
 SETTINGS_FILE = "model.json"
 #: Sources of a `BadInput`, in place of files whose names a model does not know.
@@ -70,11 +73,12 @@ class Prediction:
     marks: Sequence["Mark"] = ()
     notes: Sequence[str] = ()  # what its reader must know
     mu_per_mm: Image | None = None  # the attenuation map behind a correction, on the same grid
+    with_map: Callable[[Image], Image] | None = None  # the same correction, with another such map
 
 
 class Model(Protocol):
     def predict(self, inputs: Inputs) -> Prediction:
-        """Raises `Refused` for a scan that it has no answer for."""
+        """Raises `Refused` for a scan that it has no answer for, in words that follow the scan's name."""
 
 
 @dataclass(frozen=True)
@@ -96,6 +100,25 @@ class TrainingJob:
 class Trained:
     curves: Curves
     pretraining_patients: Sequence[str] = ()  # the IDs behind any weights that it started from
+    #: For a model that was trained elsewhere: whether its recipe says on whom, and those scans.
+    basis: "Basis | None" = None
+    declared: Sequence["ScanSignatures"] = ()
+
+
+@dataclass(frozen=True)
+class Code:
+    """Something that using a model would run."""
+
+    name: str
+    text: str
+    sha256: str
+
+
+def python_files(folder: Path) -> list[Code]:
+    return [
+        Code(f"Python code ({file.name})", file.read_text("utf-8", "backslashreplace"), hashing.of_path(file))
+        for file in sorted(folder.rglob("*.py"))
+    ]
 
 
 @dataclass(frozen=True)
@@ -116,6 +139,9 @@ class Kind:
     named_files: Callable[[Any, Path], list[Path]] = lambda recipe, folder: []
     #: What training needs beyond the task's `columns` and none of these scans has, in words.
     lacking: Callable[[Sequence["Scan"]], str | None] = lambda scans: None
+    code: Callable[[Path], list[Code]] = python_files  # in a model's folder
+    #: Only for a kind that is trained elsewhere: which of the cohort's training scans a recipe still reads.
+    fitted_to: Callable[[Any, Sequence["Scan"]], Sequence["Scan"]] | None = None
 
     @property
     def uses_torch(self) -> bool:
@@ -124,7 +150,9 @@ class Kind:
 
 
 def kind_name(task: str, settings: Mapping[str, Any]) -> str:
-    """A recipe's `kind`. Without that key, `task` and `network` tell."""
+    """A recipe's `kind`. Without that key, the others tell."""
+    if "command" in settings or "onnx" in settings or "gives" in settings:
+        return str(settings.get("kind", "outside"))
     usual = "fepu" if task == "fepu" else "physics" if settings.get("network") == "physics" else "paper"
     return str(settings.get("kind", usual))
 

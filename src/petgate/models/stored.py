@@ -1,6 +1,7 @@
 """A model's folder, opened safely; and a folder of some tool's predictions, as a model.
 
-A model may bring Python code of its own. That runs only if this user wrote it, or has accepted its hash.
+A model may bring Python code or a command of its own. That runs only if this user wrote it, or has accepted
+its hash.
 """
 
 import threading
@@ -17,8 +18,9 @@ from petgate import hashing
 from petgate.cohort.manifest import Scan
 from petgate.errors import BadInput, Refused
 from petgate.imaging.nifti import SUFFIXES
-from petgate.imaging.read import on_grid, read_pet
-from petgate.models.model import Inputs, Model, Prediction, kind_named
+from petgate.imaging.read import read_prediction
+from petgate.imaging.units import Gives
+from petgate.models.model import Code, Inputs, Model, Prediction, kind_named
 from petgate.outputs import INTERNAL, write_text
 
 
@@ -52,10 +54,10 @@ class StoredModel:
             if own_code
             else set()
         )
-        for file in stored_code(folder):
-            if (sha256 := hashing.of_path(file)) not in own and not _trust_file(sha256).exists():
+        for code in stored_code(folder, kind_name):
+            if code.sha256 not in own and not _trust_file(code.sha256).exists():
                 raise Refused(
-                    f"{name} brings Python code ({file.name}, SHA-256 {sha256[:12]}) that you have not "
+                    f"{name} brings {code.name}, SHA-256 {code.sha256[:12]}, that you have not "
                     "written or accepted, and it would run as you. "
                     f"Read and accept it with `petgate trust {name}`."
                 )
@@ -78,15 +80,15 @@ class StoredModel:
 _loaded, _LOADING = lru_cache(maxsize=1)(StoredModel.load), threading.Lock()
 
 
-def stored_code(folder: Path) -> list[Path]:
-    """The files of a model that loading it would run."""
-    return sorted(folder.rglob("*.py"))
+def stored_code(folder: Path, kind_name: str) -> list[Code]:
+    """What using a model would run."""
+    return kind_named(kind_name).code(folder)
 
 
-def trust_code(folder: Path) -> None:
+def trust_code(folder: Path, kind_name: str) -> None:
     """Let this user, in any workspace, run the code that is in a model's folder."""
-    for file in stored_code(folder):
-        write_text(_trust_file(hashing.of_path(file)), "", INTERNAL)
+    for code in stored_code(folder, kind_name):
+        write_text(_trust_file(code.sha256), "", INTERNAL)
 
 
 def _trust_file(sha256: str) -> Path:
@@ -95,12 +97,13 @@ def _trust_file(sha256: str) -> Path:
 
 @dataclass(frozen=True)
 class PredictionFolder:
-    """A `Model` whose answers are files: `<patient>_<visit>.nii.gz`, in SUV on the reference's grid."""
+    """A `Model` whose answers are files: `<patient>_<visit>.nii.gz`, on the reference's grid."""
 
     files: Mapping[int, Path]  # by line of the cohort
+    gives: Gives
 
     @classmethod
-    def of(cls, folder: Path, scans: Sequence[Scan]) -> "PredictionFolder":
+    def of(cls, folder: Path, scans: Sequence[Scan], gives: Gives) -> "PredictionFolder":
         """Match the folder's files to these rows, whatever the letter case."""
         if not folder.is_dir():
             raise BadInput(folder, "no such folder", "Name the folder of <patient>_<visit>.nii.gz files")
@@ -127,12 +130,12 @@ class PredictionFolder:
                 "it holds no prediction for the hold-out",
                 f"Name them like {first.patient}_{first.visit}.nii.gz",
             )
-        return cls(files)
+        return cls(files, gives)
 
     def sha256(self) -> str:
         return hashing.of_record({path.name: hashing.of_path(path) for path in self.files.values()})
 
     def predict(self, inputs: Inputs) -> Prediction:
         if (path := self.files.get(inputs.line)) is None:
-            raise Refused("there is no file for this scan.")
-        return Prediction(np.ascontiguousarray(on_grid(read_pet(path), inputs.pet, path).array))
+            raise Refused("has no file among the predictions.")
+        return Prediction(np.ascontiguousarray(read_prediction(path, inputs.pet, self.gives).array))

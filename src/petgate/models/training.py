@@ -5,7 +5,7 @@ import math
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, Self, TypeVar
 
@@ -58,9 +58,17 @@ class Pair:
             nac.array,
             ac.array,
             ac.spacing_mm,
-            nac_header=_header(nac.provenance),
-            ac_header=_header(ac.provenance),
+            nac_header=scanner_header(nac.provenance),
+            ac_header=scanner_header(ac.provenance),
         )
+
+    @classmethod
+    def with_anatomy(cls, study: "Study") -> "Pair":
+        from petgate.imaging.labels import Organ, connected_parts
+
+        lesions = connected_parts(study.lesions > 0)
+        lungs = (study.organs == Organ.LUNG) & (lesions == 0)
+        return replace(cls.of(study), ct_hu=study.ct_hu, lesions=lesions, lungs=lungs)
 
     def without_air(self) -> "Pair":
         box = body_box(self.nac, self.spacing_mm)
@@ -75,7 +83,7 @@ class NetworkModel(ABC):
 
     def predict(self, inputs: Inputs) -> Prediction:
         return self._in_full_precision(
-            inputs.pet.array, inputs.pet.spacing_mm, _header(inputs.pet.provenance)
+            inputs.pet.array, inputs.pet.spacing_mm, scanner_header(inputs.pet.provenance)
         )
 
     def correct(self, nac: Image, spacing_mm: Spacing, header: ScannerHeader = SILENT) -> Image:
@@ -114,7 +122,7 @@ class NetworkModel(ABC):
         return self
 
 
-def _header(provenance: "Provenance") -> ScannerHeader:
+def scanner_header(provenance: "Provenance") -> ScannerHeader:
     return ScannerHeader(provenance.scanner, provenance.reconstruction, provenance.tof)
 
 

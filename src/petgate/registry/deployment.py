@@ -4,6 +4,7 @@ import sys
 import threading
 import warnings
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,7 @@ from petgate.errors import BadInput, Refused
 from petgate.evaluation.task import loosened, results_of
 from petgate.imaging.volume import Provenance, Volume
 from petgate.models.apply import Deployed, Standing, apply
+from petgate.models.controls import UseLog
 from petgate.models.lineage import Lineage
 from petgate.models.model import SIGNATURES, require_task
 from petgate.models.stored import StoredModel
@@ -32,9 +34,10 @@ _SCORING_SERVER = "mlflow.pyfunc.scoring_server"
 class Deployment:
     """A task's champion, or a named version. A promotion, rollback or new verdict takes effect at once."""
 
-    def __init__(self, store: Store, task: str, model: str | None = None) -> None:
+    def __init__(self, store: Store, task: str, model: str | None = None, logged: bool = True) -> None:
         """`model` is a recipe's name or TASK/VERSION; without it, whichever is the champion."""
         self.store, self.task, self._model = store, require_task(task), model
+        self._log = UseLog.of(store.root) if logged else None
         self._lock, self._revision = threading.Lock(), Revision(store)
         self._deployed: Deployed | None = None
         self._chosen_at: object = None
@@ -54,7 +57,7 @@ class Deployment:
                 version = chosen_version(self.store, history, self._model)
                 chosen = version, standing_of(history, version), _passes(history, version)
                 if self._deployed is None or chosen != self._chosen:
-                    self._deployed = _deploy(self.store, *chosen)
+                    self._deployed = replace(_deploy(self.store, *chosen), log=self._log)
                 self._chosen, self._chosen_at = chosen, revision
             return self._deployed
 
@@ -65,11 +68,9 @@ def chosen_version(store: Store, history: History, model: str | None) -> Version
 
 
 def standing_of(history: History, version: Version) -> Standing:
-    champion = history.champion
-    promoted = history.alias_agrees and champion is not None and champion.version == version.number
     evaluations = history.evaluations(version.number, version.sha256)
     verdict = (evaluations[0].verdict if evaluations else None) or "none"
-    return Standing(version.task, version.name, version.recipe, promoted, verdict)
+    return Standing(version.task, version.name, version.recipe, history.has_promoted(version.number), verdict)
 
 
 def _passes(history: History, version: Version) -> list[HistoryEntry]:
@@ -117,7 +118,7 @@ class Pyfunc:
             version = max(same, key=lambda one: one.number == history.alias)
             if version.number == history.alias:
                 verified_champion(history)
-            self._current = Deployment(store, lineage.task, version.name).current
+            self._current = Deployment(store, lineage.task, version.name, logged=False).current
         else:
             standing = Standing(
                 lineage.task, f"{lineage.task}/0", lineage.recipe, promoted=False, verdict="none"

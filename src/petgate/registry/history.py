@@ -27,6 +27,8 @@ from petgate.registry.store import Declined, Store, Unavailable
 from petgate.settings import Record
 
 ALIAS = "champion"
+#: The actions that use a hold-out. A trial's verdict is not kept, and promotes nothing.
+SCORINGS = ("evaluate", "trial")
 #: With these an entry fits MLflow's 6,000 characters a param.
 MAX_REASON, MAX_DETAIL = 500, 2_000
 
@@ -50,9 +52,9 @@ class HistoryEntry(Record):
     time: datetime = Field(default_factory=lambda: datetime.now(UTC))
     user: str = Field(default_factory=_user)
     task: str
-    action: Literal["evaluate", "promote", "rollback"]
+    action: Literal["evaluate", "trial", "promote", "rollback"]
     state: Literal["intended", "done", "interrupted", "refused"]
-    version: int | None  # None where a rollback leaves no champion
+    version: int | None  # None where a rollback leaves no champion, and for a folder of predictions
     recipe: str | None = None
     verdict: str | None = None
     policy: str | None = None
@@ -64,7 +66,11 @@ class HistoryEntry(Record):
 
     @property
     def model(self) -> str:
-        return "no model" if self.version is None else f"{self.task}/{self.version} ({self.recipe})"
+        return (
+            (self.recipe or "no model")
+            if self.version is None
+            else f"{self.task}/{self.version} ({self.recipe})"
+        )
 
     def then(self, **changes: Any) -> "HistoryEntry":
         """A new entry, as of now, about the same version and evidence."""
@@ -115,15 +121,22 @@ class History:
     def alias_agrees(self) -> bool:
         return self.alias == (self.champion.version if self.champion else None)
 
+    def has_promoted(self, version: int) -> bool:
+        """Whether it is the champion, by the record and by the alias."""
+        return self.alias_agrees and self.alias == version
+
     def evaluations(self, version: int | None, files_sha256: str | None) -> list[HistoryEntry]:
         """Of the version with that number and those files, newest first."""
         wanted = "evaluate", version, files_sha256
         return [e for e in reversed(self.entries) if (e.action, e.version, e.files_sha256) == wanted]
 
+    def tried(self, holdout_sha256: str | None) -> set[object]:
+        """Each version, and each folder of predictions, that has been scored on a hold-out."""
+        scored = (e for e in self.entries if e.action in SCORINGS and e.holdout_sha256 == holdout_sha256)
+        return {entry.version or entry.files_sha256 for entry in scored}
+
     def versions_tried(self, holdout_sha256: str | None) -> int:
-        return len(
-            {e.version for e in self.entries if e.action == "evaluate" and e.holdout_sha256 == holdout_sha256}
-        )
+        return len(self.tried(holdout_sha256))
 
 
 def read_history(store: Store, task: str, even_if_purged: bool = False) -> History:

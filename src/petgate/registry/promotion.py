@@ -68,6 +68,28 @@ def record_evaluation(store: Store, version: Version, evaluation: Evaluation) ->
     return history.versions_tried(verdict.hashes.holdout)
 
 
+def record_trial(store: Store, version: Version | None, verdict: Verdict) -> int:
+    """Count a use of the hold-out whose verdict is not kept. Returns as `record_evaluation` does."""
+    hashes = verdict.hashes
+    entry = HistoryEntry(
+        task=verdict.task,
+        action="trial",
+        state="done",
+        version=version.number if version else None,
+        recipe=version.recipe if version else "predictions",
+        verdict=verdict.verdict,
+        policy=verdict.policy,
+        files_sha256=hashes.model,
+        holdout_sha256=hashes.holdout,
+    )
+
+    def add(history: History) -> History:
+        counted = (entry.version or hashes.model) in history.tried(hashes.holdout)
+        return history if counted else append(store, history, entry)
+
+    return amend(store, verdict.task, add).versions_tried(hashes.holdout)
+
+
 def load_evaluation(store: Store, version: Version, entry: HistoryEntry) -> Recorded:
     """The evaluation that an entry of the history refers to, refused if its files have been touched."""
     sha256 = entry.evaluation_sha256 or ""

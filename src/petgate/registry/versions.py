@@ -202,7 +202,7 @@ def _create(
     from_lineage = {
         "code_version": lineage.code_version,
         "training_sha256": lineage.training_sha256,
-        "training_data": "simulated" if lineage.domain.simulated else "real",
+        "training_data": lineage.training.basis or lineage.domain.evidence,
     }
     info = store.start_run(store.experiment(task), recipe, from_lineage | dict(tags))
     log_training(store, info, lineage.params | {"recipe": recipe}, lineage.curves)
@@ -247,8 +247,9 @@ def read_receipts(root: Path) -> dict[str, Version]:
     receipts = {}
     for path in sorted(_folder(root).glob("*.json")):
         try:
-            receipts[path.stem] = TypeAdapter(Version).validate_json(path.read_bytes())
-        except (OSError, ValueError) as error:
+            if "experiment" not in (receipt := json.loads(path.read_bytes())):
+                receipts[path.stem] = TypeAdapter(Version).validate_python(receipt)
+        except (OSError, ValueError, TypeError) as error:
             raise BadInput(path, "it is damaged", "Delete it, and run dvc repro") from error
     return receipts
 

@@ -44,7 +44,7 @@ _HEADERS = {
     "Petgate-Model": "The version that answered, as TASK/VERSION.",
     "Petgate-Verdict": "Its latest verdict: pass, fail, insufficient or none.",
     "Petgate-Promotion": "champion or unpromoted.",
-    "Petgate-Evidence": "simulated or real: the scans that it passed on, or else was trained on.",
+    "Petgate-Evidence": "simulated, real or unknown: the scans that it passed on, or else was trained on.",
     "Petgate-Scan": "fit or unvalidated.",
     "Petgate-Data": "simulated or real: the uploaded scan.",
     "Petgate-Marks": "The marks in the result's header, such as unpromoted or loosened; or none.",
@@ -76,7 +76,7 @@ class ModelStanding(BaseModel):
 
 class Listing(BaseModel):
     serving: ModelStanding | None
-    evidence: str | None = Field(description="Whether the scans behind that model were simulated or real.")
+    evidence: str | None = Field(description="The scans behind that model: simulated, real or unknown.")
     unavailable: str | None = Field(description="Why no model answers, and what to do about it.")
     versions: list[ModelStanding] = Field(description="Newest first.")
 
@@ -93,7 +93,7 @@ class Listing(BaseModel):
         except (Refused, BadInput) as cause:
             return cls(serving=None, evidence=None, unavailable=str(cause), versions=versions)
         serving = ModelStanding.of(deployed.standing)
-        return cls(serving=serving, evidence=_evidence(deployed), unavailable=None, versions=versions)
+        return cls(serving=serving, evidence=deployed.domain.evidence, unavailable=None, versions=versions)
 
 
 def _headers(deployed: Deployed) -> dict[str, str]:
@@ -102,12 +102,8 @@ def _headers(deployed: Deployed) -> dict[str, str]:
         "Petgate-Model": standing.name,
         "Petgate-Verdict": standing.verdict,
         "Petgate-Promotion": "champion" if standing.promoted else "unpromoted",
-        "Petgate-Evidence": _evidence(deployed),
+        "Petgate-Evidence": deployed.domain.evidence,
     }
-
-
-def _evidence(deployed: Deployed) -> str:
-    return "simulated" if deployed.domain.simulated else "real"
 
 
 class ErrorReply(BaseModel):

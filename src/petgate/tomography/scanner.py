@@ -77,6 +77,14 @@ class Scanner:
         return self.ac if self.nac_tof else replace(self.ac, tof_ps=None)
 
 
+def hounsfield_units(mu_per_mm: Floats) -> Floats:
+    """The inverse of `attenuation_map`."""
+    excess = mu_per_mm - WATER_MU_PER_MM
+    return excess / np.where(
+        excess < 0, np.float32(WATER_MU_PER_MM / 1000), np.float32(_BONE_MU_PER_MM_PER_HU)
+    )
+
+
 def attenuation_map(ct_hu: Floats) -> Floats:
     """Linear attenuation at 511 keV, per mm, by the usual bilinear rule. `ct_hu` may have any shape."""
     hu = np.maximum(ct_hu.astype(np.float32), -1000)

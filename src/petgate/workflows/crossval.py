@@ -311,7 +311,7 @@ def cross_validate(
     workspace: Workspace, name: str, count: int | None, where: str | None, report: OnProgress
 ) -> Finished:
     """`where` is as for `open_workers`. MLflow comes last, so a store that is down costs no training."""
-    profile, recipe = workspace.params().profile, read_recipe(workspace, name)
+    profile, recipe = workspace.params().profile, read_recipe(workspace, name).require_trainable()
     folds = plan_folds(workspace, recipe, count)
     waiting = [fold for fold in folds if not fold.outcome()]
     reused = len(folds) - len(waiting)

@@ -1,9 +1,9 @@
 """The stages of `dvc.yaml`, and promotion. MLflow is slow to import, so only those that need it do."""
 
+import json
 import re
 import shutil
 from contextlib import suppress
-from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -13,22 +13,16 @@ from petgate import hashing
 from petgate.cohort.check import check_cohort, require_checked
 from petgate.cohort.manifest import IMAGES, Cohort, evidence_sha256, read_cohort
 from petgate.errors import BadInput
-from petgate.evaluation.gate import Policy
-from petgate.evaluation.harness import Candidate, Holdout, evaluate, selftest
-from petgate.evaluation.report import Evaluation, require_evaluation_place
-from petgate.evaluation.task import Task, task_named
-from petgate.evaluation.verdict import Decision
+from petgate.evaluation.task import task_named
 from petgate.models.lineage import Lineage, train_model
-from petgate.models.model import SIGNATURES, TASKS, kind_named
+from petgate.models.model import SIGNATURES, TASKS
 from petgate.models.stored import trust_code
-from petgate.outputs import INTERNAL, sole_writer, writing
-from petgate.workers import OnProgress, quietly, threads
-from petgate.workflows.cluster import open_workers
-from petgate.workflows.workspace import Workspace, policy_for, read_recipe, read_recipes
+from petgate.outputs import INTERNAL, sole_writer, write_text, writing
+from petgate.workers import OnProgress, quietly
+from petgate.workflows.workspace import Workspace, in_experiment, policy_for, read_recipe, read_recipes
 
 if TYPE_CHECKING:
     from petgate.registry.promotion import Promotion
-    from petgate.registry.store import Store
     from petgate.registry.versions import Version
 
 
@@ -52,13 +46,13 @@ def write_fingerprints(workspace: Workspace) -> None:
 
 def write_split_hashes(workspace: Workspace, cohort: Cohort) -> None:
     """Stages depend on these rather than on `data/`, so that a change to the hold-out retrains nothing."""
-    learning: dict[str, str] = {}
+    learning: dict[object, str] = {}
     holdout = cache(partial(holdout_sha256, cohort))
     hashes = {}
     for recipe in read_recipes(workspace):
-        if recipe.kind_name not in learning:
-            learning[recipe.kind_name] = recipe.scans_sha256(recipe.learning_scans(cohort))
-        hashes[f"{recipe.name}.training"] = learning[recipe.kind_name]
+        if (key := (recipe.kind_name, scans := recipe.learning_scans(cohort))) not in learning:
+            learning[key] = recipe.scans_sha256(scans)
+        hashes[f"{recipe.name}.training"] = learning[key]
         hashes[f"{recipe.name}.holdout"] = holdout(recipe.kind.task)
     _write_hashes(hashes, workspace.results / "splits")
 
@@ -73,14 +67,14 @@ def train_recipe(workspace: Workspace, name: str, report: OnProgress = quietly, 
 
     With `reuse`, so does a finished one: going back to earlier settings then costs no training.
     """
-    from petgate.evaluation.figures import draw_training
-
-    params, recipe = workspace.params(), read_recipe(workspace, name)
-    scans = recipe.learning_scans(read_cohort(workspace.cohort_csv))
+    params, recipe, model = workspace.params(), read_recipe(workspace, name), workspace.model_folder(name)
+    no_cohort = recipe.is_outside and not workspace.cohort_csv.exists()
+    scans = () if no_cohort else recipe.learning_scans(read_cohort(workspace.cohort_csv))
     key = hashing.of_record([recipe.sha256(), recipe.scans_sha256(scans), params.seed])[:16]
+    # An experiment's training outlives its copy of the workspace, so the best one is not trained twice.
     checkpoints, trained = (
         workspace.results / "checkpoints" / name,
-        workspace.results / "trained" / name / key,
+        workspace.home.results / "trained" / name / key,
     )
     with sole_writer(
         checkpoints.with_suffix(".lock"), recipe.file, "another command is training this recipe"
@@ -91,26 +85,38 @@ def train_recipe(workspace: Workspace, name: str, report: OnProgress = quietly, 
                 lineage = train_model(
                     recipe, scans, params.seed, folder, checkpoints / f"{key}.safetensors", report
                 )
-                lineage.model_copy(update={"params": lineage.params | {"profile": params.profile}}).save(
-                    folder
-                )
-                # Failing that, the workspace's own file vouches for the code as long as it is unchanged.
+                profile = {} if recipe.is_outside else {"profile": params.profile}
+                lineage.model_copy(update={"params": lineage.params | profile}).save(folder)
+                # Failing that, the workspace's own file vouches for a network as long as it is unchanged.
                 with suppress(BadInput):
-                    trust_code(folder)
-        lineage = Lineage.load(trained)
-        with writing(workspace.model_folder(name), INTERNAL) as folder:
-            shutil.copytree(trained, folder)
-        with writing(_curves_file(workspace, name), INTERNAL) as plot:
-            plot.write_bytes(draw_training(lineage.curves, name, lineage.domain.simulated))
+                    trust_code(folder, recipe.kind_name)
+        plot = _curves_file(workspace, name)
+        if not (plot.exists() and model.exists() and hashing.of_path(model) == hashing.of_path(trained)):
+            from petgate.evaluation.figures import draw_training
+
+            lineage = Lineage.load(trained)
+            with writing(plot, INTERNAL) as staged:
+                staged.write_bytes(draw_training(lineage.curves, name, lineage.domain.simulated))
+            with writing(model, INTERNAL) as folder:
+                shutil.copytree(trained, folder)
         shutil.rmtree(checkpoints, ignore_errors=True)
 
 
-def register_recipe(workspace: Workspace, name: str) -> "Version":
-    """Find or make a trained recipe's version. Its receipt changes with the store, so DVC evaluates again."""
+def register_recipe(workspace: Workspace, name: str) -> "Version | None":
+    """Find or make a recipe's version. Its receipt changes with the store, so DVC evaluates again.
+
+    A model from elsewhere is gathered first. An experiment registers nothing, and its receipt says so.
+    """
+    if read_recipe(workspace, name).is_outside:
+        train_recipe(workspace, name, reuse=True)
+    if in_experiment():
+        scans = read_cohort(workspace.cohort_csv).split("validation")
+        receipt = {"experiment": [hashing.of_path(workspace.model_folder(name)), evidence_sha256(scans)]}
+        write_text(workspace.results / "receipts" / f"{name}.json", json.dumps(receipt), INTERNAL)
+        return None
     from petgate.registry.store import Store, Unavailable
     from petgate.registry.versions import register, write_receipt
 
-    workspace.recipe_file(name)
     pointer, tags = workspace.root / "data.dvc", {}
     if pointer.exists() and (md5 := re.search(r"md5: (\S+)", pointer.read_text())):
         tags["cohort_md5"] = md5[1]
@@ -123,52 +129,6 @@ def register_recipe(workspace: Workspace, name: str) -> "Version":
         ) from None
     write_receipt(workspace.root, name, version)
     return version
-
-
-@dataclass(frozen=True)
-class Trial:
-    """What a model is judged on."""
-
-    cohort_csv: Path
-    settings: Workspace  # gives the suite of checks, and the policies
-    policy: str | None = None  # a name or a file; otherwise as in `params.yaml`
-    split: str = "holdout"
-    workers: str | None = None  # as `--workers` gives it
-    out: Path | None = None  # where the evaluation will be written
-    report: OnProgress = quietly
-
-    def of_predictions(self, folder: Path) -> Evaluation:
-        """Score a folder of `<patient>_<visit>.nii.gz`."""
-        holdout, policy = self._prepare(task_named("attenuation"), needs_input=False)
-        with open_workers(self.workers, self.out or folder, default=threads) as workers:
-            return evaluate(Candidate.from_folder(folder, holdout), holdout, policy, self.report, workers)
-
-    def of_version(self, store: "Store", version: "Version") -> Evaluation:
-        """The files come from the registry, so that what is scored is what would be served."""
-        from petgate.registry.promotion import scored_scans
-        from petgate.registry.versions import opened
-
-        with opened(store, version) as (model, lineage):
-            holdout, policy = self._prepare(task_named(version.task))
-            if holdout.excluded:
-                holdout = replace(holdout, scored_by_others=scored_scans(store, version.task))
-            gpu = kind_named(model.kind_name).uses_torch
-            with open_workers(self.workers, self.out or store.root, gpu, partial(threads, gpu)) as workers:
-                shared = replace(model, folder=workers.share(model.folder))
-                candidate = Candidate(str(version), version.sha256, shared, lineage.training)
-                return evaluate(candidate, holdout, policy, self.report, workers)
-
-    def selftest(self, task: Task) -> tuple[Policy, dict[str, Decision]]:
-        holdout, policy = self._prepare(task, needs_input=False)
-        return policy, selftest(holdout, policy, self.report)
-
-    def _prepare(self, task: Task, needs_input: bool = True) -> tuple[Holdout, Policy]:
-        policy = policy_for(task, self.settings, self.policy)
-        if self.out:
-            require_evaluation_place(self.out, task)
-        return Holdout.of(
-            require_checked(self.cohort_csv, self.settings.suite), task, self.split, needs_input
-        ), policy
 
 
 def promote_model(workspace: Workspace, model: str, reason: str = "", replace: bool = False) -> "Promotion":

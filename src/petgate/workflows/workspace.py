@@ -32,7 +32,17 @@ _TEMPLATE_PARTS = ("dvc.yaml", "params.yaml", "pipelines", "models", "evaluation
 _SIMULATED = "desc: A simulated cohort, which `petgate simulate` makes again.\n"
 _IGNORED = (
     "/data",
-    "/results/",
+    "# Of the results, only what names no patient and `dvc metrics` and `dvc plots` compare.",
+    "/results/*",
+    "!/results/curves/",
+    "!/results/comparison/",
+    "/results/comparison/*",
+    "!/results/comparison/comparison.png",
+    "!/results/evaluations/",
+    "/results/evaluations/*",
+    "!/results/evaluations/*/",
+    "/results/evaluations/*/*",
+    "!/results/evaluations/*/summary.json",
     "/dvc_plots/",
     "/mlruns/",
     "/mlflow.db*",
@@ -87,6 +97,11 @@ class Workspace:
         """The shipped settings: inside the package when installed, at the root of a source checkout."""
         package = Path(petgate.__file__).parent
         return cls(package / "template" if (package / "template").is_dir() else package.parents[1])
+
+    @property
+    def home(self) -> "Workspace":
+        """Itself; or for the copy that `dvc exp run` makes, the workspace that it is a copy of."""
+        return (in_experiment() and Workspace.here(Path(os.environ.get("DVC_ROOT", "")))) or self
 
     @property
     def data(self) -> Path:
@@ -169,6 +184,11 @@ class Workspace:
                 self.root / folder, f"there is no {kind} '{name}'", f"Use one of {', '.join(files)}"
             )
         return files[name]
+
+
+def in_experiment() -> bool:
+    """Whether `dvc exp run` has started this command."""
+    return "DVC_EXP_BASELINE_REV" in os.environ
 
 
 _remove_abandoned_once = cache(Workspace.remove_abandoned_scratch)

@@ -9,8 +9,9 @@ from hypothesis import strategies as st
 from torch import nn
 
 from petgate.models.paper.kind import PaperRecipe
-from petgate.models.paper.model import Preprocessing, apply_in_tiles, resize, slabs
+from petgate.models.paper.model import Preprocessing, slabs
 from petgate.models.paper.networks import Objective, ResidualGenerator, UNet, cross_entropy, fidelity
+from petgate.models.tiles import apply_in_tiles, resize
 
 RECIPE = PaperRecipe("residual", "cycle", (8, 8, 8), batch=1, iterations=1, learning_rate=1e-3, width=2)
 

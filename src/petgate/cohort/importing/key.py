@@ -6,6 +6,7 @@ import os
 import re
 import secrets
 from collections import defaultdict
+from collections.abc import Iterable
 from itertools import combinations
 from pathlib import Path
 from typing import Any, Literal
@@ -122,6 +123,15 @@ class Key(BaseModel):
                     groups.merge(one.pseudonym, other.pseudonym)
         named = {known.pseudonym: known for known in self.patients.values()}
         return {name: [named[other] for other in sorted(groups.subset(name) - {name})] for name in named}
+
+    def source_ids(self, patients: Iterable[str]) -> dict[str, list[str] | None]:
+        """For each pseudonym among these, every ID that may be that person's; None if this key lacks it."""
+        ids, twins = {known.pseudonym: known.id for known in self.patients.values()}, self.possible_twins()
+        return {
+            name: [ids[name], *(twin.id for twin in twins[name])] if name in ids else None
+            for name in patients
+            if name in ids or re.fullmatch(f"pt-[{_LETTERS}]{{6}}", name)
+        }
 
     def key_of(self, exam: Exam) -> str:
         """The exam's own, unless its acquisition is known from another reconstruction."""

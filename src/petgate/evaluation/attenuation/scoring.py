@@ -16,6 +16,7 @@ from petgate.errors import BadInput
 from petgate.evaluation import statistics
 from petgate.evaluation.attenuation.follow_up import VisitReading, changes, responses
 from petgate.evaluation.attenuation.gallery import PlaneGallery
+from petgate.evaluation.attenuation.maps import MAP_COLUMNS, map_rows
 from petgate.evaluation.gate import Limits, Scores
 from petgate.evaluation.task import Row
 from petgate.imaging.labels import Organ
@@ -36,6 +37,7 @@ METRIC_COLUMNS = [
     ),
     *("invented_ml", "erased_ml", "nac_me", "nac_nmse", "nac_psnr", "nac_ncc", "gain_nmse"),
     *("invented_lesions", "erased_lesions", "automatic", "diaphragm_offset_mm"),
+    *MAP_COLUMNS,
 ]
 
 
@@ -85,6 +87,9 @@ class VoiScorer:
         scan, foci = self.study.scan, self._foci(image)
         key = {"patient": scan.patient, "visit": scan.visit, "line": scan.line, "status": status}
         rows = [key | row | nac for row, nac in zip(self._rows(image), self._baseline, strict=True)]
+        if prediction and status == "scored":
+            for row, of_map in zip(rows, map_rows(self.study, prediction, self._by_row), strict=False):
+                row |= of_map
         rows[0]["diaphragm_offset_mm"] = self.study.diaphragm_offset_mm
         for column, found in foci.items():
             rows[0][column] = (
@@ -135,6 +140,12 @@ class VoiScorer:
             images = self.study.ac.array, prediction
             yield "lesion", tuple(np.concatenate([one.values(image) for one in lesions]) for image in images)
 
+    def _by_row(self, image: NDArray[Any]) -> list[NDArray[np.float64]]:
+        """The voxels of each VOI, then of each lesion."""
+        in_body = self._in_body(image)
+        lesions = (lesion.values(image) for lesion in self.lesions.values())
+        return [*(in_body[where] for where in self._vois.values()), *lesions]
+
     def _in_body(self, image: Image) -> NDArray[np.float64]:
         return image.ravel()[self._body].astype(np.float64)
 
@@ -161,11 +172,7 @@ class VoiScorer:
         """What doing nothing scores, row for row, and the two sums that give its NMSE at any gain."""
         if self.study.nac is None:
             return [{}] * (len(self._vois) + len(self.lesions))
-        nac, in_body = self.study.nac.array, self._in_body(self.study.nac.array)
-        pairs = [(self._reference[where], in_body[where]) for where in self._vois.values()]
-        pairs += [
-            (lesion.values(self.study.ac.array), lesion.values(nac)) for lesion in self.lesions.values()
-        ]
+        pairs = zip(self._by_row(self.study.ac.array), self._by_row(self.study.nac.array), strict=True)
         return [
             {f"nac_{name}": value for name, value in asdict(agreement(r, n)).items()}
             | {"nac_overlap": r @ n / (r @ r), "nac_energy": n @ n / (r @ r)}

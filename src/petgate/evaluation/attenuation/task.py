@@ -17,6 +17,7 @@ from petgate.evaluation.attenuation.follow_up import (
     summarise_responses,
 )
 from petgate.evaluation.attenuation.gallery import PlaneGallery
+from petgate.evaluation.attenuation.maps import MapSummary, map_table, summarise_maps
 from petgate.evaluation.attenuation.rules import GATE, known_bad
 from petgate.evaluation.attenuation.scoring import METRIC_COLUMNS, VOIS, VoiScorer, VoiScores, paired_errors
 from petgate.evaluation.comparison import Entrant, PairedTests, pair_rows
@@ -91,6 +92,7 @@ class AttenuationResults(Results):
     percist: ResponseSummary
     automatic_vois: dict[str, int] | None = if_known()  # in how many scans no mask gave each
     ct_mismatches: tuple[int, ...] | None = if_known()  # the lines whose CT is off at the diaphragm
+    maps: dict[str, MapSummary] | None = if_known()  # by VOI, for a model that makes one
 
     @classmethod
     def of(cls, scores: VoiScores, gallery: object) -> Self:
@@ -113,6 +115,7 @@ class AttenuationResults(Results):
             percist=summarise_responses(scores.tables["percist"]),
             automatic_vois={voi: automatic[voi] for voi in VOIS if voi in automatic},
             ct_mismatches=tuple(sorted(metrics["line"][metrics["diaphragm_offset_mm"].abs() >= MISMATCH_MM])),
+            maps=summarise_maps(scores) or None,
         )
 
     def notes(self, scans: int) -> list[str]:
@@ -125,7 +128,16 @@ class AttenuationResults(Results):
                 f"In {len(lines)} of {scans} scans the CT's diaphragm is {MISMATCH_MM:g} mm or more from the "
                 f"PET's, so the reference itself is wrong there ({cohort_lines(lines)})."
             )
+        if self.maps and not math.isnan((body := self.maps["body"]).true_ct_me):
+            notes.append(
+                f"Its map is {body.mu_mae_hu:.0f} HU from the CT (MAE). The body's ME is "
+                f"{figure(self.mean('body', 'me'), '+.1f')}%; with the true CT it is "
+                f"{figure(body.true_ct_me, '+.1f')}%, which is the error of petgate's own correction."
+            )
         return notes
+
+    def details(self) -> list[TextTable]:
+        return [map_table(self.maps, lambda voi: self.mean(voi, "me"))] if self.maps else []
 
     def mean(self, voi: str, name: str) -> float:
         """A field of a VOI's summary; NaN for a VOI that was not scored."""

@@ -2,22 +2,19 @@
 
 import math
 from dataclasses import dataclass
-from functools import partial
-from itertools import product
 from pathlib import Path
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from petgate.models.model import Image, Prediction, read_model_settings
 from petgate.models.paper.kind import PATCH_MULTIPLE, PaperRecipe
 from petgate.models.paper.networks import build_generator
+from petgate.models.tiles import Shape, apply_in_tiles, resize, to_spacing
 from petgate.models.training import NETWORK_FORMAT, NetworkModel
 from petgate.quantify.outline import Spacing, body_box
 
-Shape = tuple[int, int, int]
-_VOXELS_AT_ONCE = 300_000
 #: Bounds memory, at a gigabyte or two in the `paper` profile's networks.
 _LARGEST_SLAB_VOXELS = 1_500_000
 #: Thick slabs have a smaller share of their slices near a face, so they need not overlap by half.
@@ -48,28 +45,7 @@ class Preprocessing:
         return torch.sinh(encoded) * self.ac_knee_suv
 
     def to_model_grid(self, image: Image, spacing_mm: Spacing) -> Tensor:
-        """The field of view of an (x, y, z) image, in voxels of the model's size."""
-        sizes = zip(image.shape, spacing_mm, self.spacing_mm, strict=True)
-        shape = tuple(max(round(count * mm / model_mm), 1) for count, mm, model_mm in sizes)
-        return resize(torch.from_numpy(np.ascontiguousarray(image, np.float32)), shape)
-
-
-def resize(image: Tensor, shape: tuple[int, ...]) -> Tensor:
-    """A 3D image in another shape over the same field of view: linear, with averaging where voxels grow.
-
-    Torch antialiases only in 2D, hence the two passes.
-    """
-    if image.shape == shape:
-        return image
-    in_plane = partial(torch.nn.functional.interpolate, mode="bilinear", antialias=True)
-    slices = in_plane(image.permute(2, 0, 1)[None], shape[:2])[0]
-    return in_plane(slices.permute(1, 2, 0)[None], shape[1:])[0]
-
-
-def pad_to(image: Tensor, patch: tuple[int, int, int]) -> Tensor:
-    """Add air after each axis of (..., x, y, z) that is shorter than a patch, which is in voxels."""
-    short = [max(side - size, 0) for side, size in zip(patch, image.shape[-3:], strict=True)]
-    return torch.nn.functional.pad(image, (0, short[2], 0, short[1], 0, short[0]))
+        return to_spacing(image, spacing_mm, self.spacing_mm)
 
 
 def slabs(shape: tuple[int, ...], patch: Shape) -> tuple[Shape, Shape]:
@@ -93,38 +69,6 @@ def half(patch: Shape) -> Shape:
     return patch[0] // 2, patch[1] // 2, patch[2] // 2
 
 
-@torch.inference_mode()
-def apply_in_tiles(network: nn.Module, image: Tensor, tile: Shape, overlap: Shape) -> Tensor:
-    """Blend overlapping tiles of an (x, y, z) image, trusting each least at its faces.
-
-    Args:
-        network: Takes and gives (batch, 1, x, y, z).
-        image: In transformed intensity, on the model's grid.
-        tile, overlap: In voxels along (x, y, z).
-    """
-    device = next(network.parameters()).device
-    padded = pad_to(image, tile)
-    ramps = [torch.minimum(torch.arange(side), torch.arange(side).flip(0)) + 0.5 for side in tile]
-    window = torch.einsum("x,y,z->xyz", *ramps)
-    total, weight = torch.zeros_like(padded), torch.zeros_like(padded)
-    places = list(product(*map(_spans, padded.shape, tile, overlap)))
-    batch = max(_VOXELS_AT_ONCE // math.prod(tile), 1)
-    for first in range(0, len(places), batch):
-        group = places[first : first + batch]
-        outputs = network(torch.stack([padded[place] for place in group])[:, None].to(device)).cpu()
-        for place, output in zip(group, outputs[:, 0], strict=True):
-            total[place].addcmul_(output, window)
-            weight[place] += window
-    x, y, z = image.shape
-    return (total / weight)[:x, :y, :z]
-
-
-def _spans(size: int, side: int, overlap: int) -> list[slice]:
-    """Evenly spread spans that cover an axis and share at least `overlap` voxels."""
-    count = math.ceil((size - side) / (side - overlap)) + 1
-    return [slice(start, start + side) for start in np.linspace(0, size - side, count).round().astype(int)]
-
-
 @dataclass(frozen=True, eq=False)
 class PaperModel(NetworkModel):
     recipe: PaperRecipe
@@ -142,7 +86,8 @@ class PaperModel(NetworkModel):
         box, patch, overlap = body_box(nac, spacing_mm), self.recipe.patch, self.recipe.overlap
         image = self.preprocessing.encode_nac(self.preprocessing.to_model_grid(nac[box], spacing_mm))
         tiling = (patch, overlap) if overlap else slabs(image.shape, patch)
-        image = apply_in_tiles(self.network, image, *tiling)
+        device = next(self.network.parameters()).device
+        image = apply_in_tiles(lambda tiles: self.network(tiles.to(device)).cpu(), image, *tiling)
         corrected = np.zeros(nac.shape, np.float32)
         corrected[box] = resize(self.preprocessing.decode_ac(image).clamp(min=0), nac[box].shape).numpy()
         return Prediction(corrected)

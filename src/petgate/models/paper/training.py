@@ -12,8 +12,9 @@ from torch.optim import Optimizer
 from petgate.models.model import Curves
 from petgate.models.muon import muon_and_adam
 from petgate.models.paper.kind import PaperRecipe
-from petgate.models.paper.model import PaperModel, Preprocessing, half, pad_to
+from petgate.models.paper.model import PaperModel, Preprocessing, half
 from petgate.models.paper.networks import Objective, build_generator, fidelity
+from petgate.models.tiles import pad_to
 from petgate.models.training import Pair, cosine, default_device, run_loop, to_device, typical_tissue_suv
 from petgate.models.weights import load_pretrained, read_record
 from petgate.workers import OnProgress, quietly

@@ -7,11 +7,20 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from scipy import optimize, stats
+from torch import Tensor
+from torch.nn.functional import max_pool3d
 
 from petgate.models.model import Image
+from petgate.models.physics.grid import Grid, enclosed_air
 from petgate.models.training import Pair
 from petgate.quantify.lesion import Lesion, find_lesions
+from petgate.tomography.filters import blur
 
+_EDGE_MM = (9.0, 8.0, 8.0)
+#: The top of a peak lies above this share of the brightest voxel nearby.
+_PEAK_FROM = 0.7
+#: In units of the NAC's tissue, lung is dimmer than this. What is brighter there is a lesion's blur.
+_LUNG_TISSUES = 10.0
 #: With fewer, the fit would follow chance.
 _FEWEST_SCANS, _LEAST_LUNGS_ML = 10, 1000.0
 #: A lesion of fewer voxels has too wild an SD.
@@ -42,6 +51,15 @@ class Layers:
     edges: NDArray[Any]
     peaks: NDArray[Any]
     lungs: NDArray[Any]
+
+    @classmethod
+    def of(cls, activity: Tensor, detail: Image, mu_per_mm: Tensor, grid: Grid) -> "Layers":
+        """From SUV and attenuation, (z, x, y) on `grid` and the CPU; and what is finer, on the scan's."""
+        edges = activity - blur(activity, _EDGE_MM, grid.steps_mm)
+        peaks = (activity - _PEAK_FROM * max_pool3d(activity[None], 3, 1, 1)[0]).clamp(min=0)
+        lungs = activity.clamp(max=_LUNG_TISSUES * grid.tissue_suv) * enclosed_air(mu_per_mm)
+        base, *others = (grid.up(image).numpy() for image in (activity, edges, peaks, lungs))
+        return cls(base, detail.astype(np.float32, copy=False), *others)
 
     def mixed(self, calibration: Calibration) -> Image:
         total = self.base + calibration.detail * self.detail + calibration.sharpness * self.edges

@@ -1,7 +1,6 @@
 """`physics` as a kind of model."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
@@ -35,26 +34,16 @@ def _weights(recipe: PhysicsRecipe, folder: Path) -> Path | None:
 
 
 def _train(job: TrainingJob) -> Trained:
-    from petgate.imaging.labels import Organ, connected_parts
     from petgate.models.physics.training import train_physics
     from petgate.models.training import Pair
 
-    def pairs(split: str) -> Iterator[Pair]:
-        for study in job.read(job.split(split)):
-            lesions = connected_parts(study.lesions > 0)
-            lungs = (study.organs == Organ.LUNG) & (lesions == 0)
-            yield replace(Pair.of(study), ct_hu=study.ct_hu, lesions=lesions, lungs=lungs)
-
+    training, validation = (
+        [Pair.with_anatomy(study) for study in job.read(job.split(name))] for name in ("train", "validation")
+    )
     weights = _weights(job.recipe, job.recipe_file.parent)
     patients = read_patients(weights)
     model, curves = train_physics(
-        job.recipe,
-        list(pairs("train")),
-        list(pairs("validation")),
-        job.seed,
-        job.checkpoint,
-        weights,
-        job.report,
+        job.recipe, training, validation, job.seed, job.checkpoint, weights, job.report
     )
     model.save(job.folder)
     return Trained(curves, patients)

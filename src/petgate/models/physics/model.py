@@ -3,13 +3,11 @@
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
-import numpy as np
 import torch
-from torch.nn.functional import max_pool3d
 
 from petgate.models.model import Image, Prediction, read_model_settings
 from petgate.models.physics.calibration import Calibration, Layers
-from petgate.models.physics.grid import Grid, enclosed_air
+from petgate.models.physics.grid import Grid
 from petgate.models.physics.inversion import ScanProtocol, Solver, attenuation_factor, invert
 from petgate.models.physics.kind import PhysicsRecipe
 from petgate.models.physics.network import Network, Reading, evidence_of
@@ -17,14 +15,8 @@ from petgate.models.physics.site import ImagingSite
 from petgate.models.training import NETWORK_FORMAT, NetworkModel, default_device
 from petgate.models.weights import load_pretrained, save_pretrained
 from petgate.quantify.outline import Spacing
-from petgate.tomography.filters import blur
-from petgate.tomography.reconstruction import SILENT, Reconstruction, ScannerHeader
+from petgate.tomography.reconstruction import SILENT, ScannerHeader
 
-_EDGE_MM = (9.0, 8.0, 8.0)
-#: The top of a peak lies above this share of the brightest voxel nearby.
-_PEAK_FROM = 0.7
-#: In units of the NAC's tissue, lung is dimmer than this. What is brighter there is a lesion's blur.
-_LUNG_TISSUES = 10.0
 #: A gain within this factor of 1 is a scanner's calibration. Beyond it, it is the unit of the site's NACs.
 _CALIBRATIONS_DIFFER_BY = 2.0
 _START = "pretrained.safetensors"
@@ -63,12 +55,11 @@ class PhysicsModel(NetworkModel):
     def load(cls, folder: Path) -> "PhysicsModel":
         """From the files that `save` wrote."""
         settings = _FORMAT_3 | read_model_settings(folder, NETWORK_FORMAT)
-        site = settings["site"] | {name: Reconstruction(**settings["site"][name]) for name in ("nac", "ac")}
         return cls(
             Network(),
             PhysicsRecipe(**settings["recipe"]),
             Calibration(**settings["calibration"]),
-            ImagingSite(**site),
+            ImagingSite.of(settings["site"]),
             Solver(**settings["solver"]),
             new_network(0, folder / _START) if (folder / _START).exists() else None,
         ).with_weights(folder)
@@ -116,11 +107,7 @@ class PhysicsModel(NetworkModel):
         else:
             detail = (nac - grid.up(working).numpy()) * factor
         activity = reading.activity.cpu() * grid.tissue_suv
-        edges = activity - blur(activity, _EDGE_MM, grid.steps_mm)
-        peaks = (activity - _PEAK_FROM * max_pool3d(activity[None], 3, 1, 1)[0]).clamp(min=0)
-        lungs = activity.clamp(max=_LUNG_TISSUES * grid.tissue_suv) * enclosed_air(reading.mu_per_mm.cpu())
-        base, *others = (grid.up(image).numpy() for image in (activity, edges, peaks, lungs))
-        layers = Layers(base, detail.astype(np.float32, copy=False), *others)
+        layers = Layers.of(activity, detail, reading.mu_per_mm.cpu(), grid)
         return layers, grid.up(reading.mu_per_mm.cpu()).clamp(min=0).numpy(), protocol
 
 

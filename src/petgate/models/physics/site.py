@@ -1,18 +1,23 @@
 """The scanner that a model was fitted to, and the settings with which a scan is inverted."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
+
+from torch import Tensor
 
 from petgate.models.model import Image
 from petgate.models.physics.inversion import ScanProtocol, Solver
 from petgate.models.training import Pair
 from petgate.quantify.outline import Spacing, appearance
+from petgate.tomography.filters import blur
 from petgate.tomography.reconstruction import USUAL, Reconstruction, ScannerHeader, plain, stated_values
 
 #: Scatter's halo over the depth ratio, which is lower with time of flight.
 _UNTIMED_FROM = 0.1
+#: A scanner's settings show in the fine structure of an image. What is coarser shows the map and the scatter.
+_SMOOTH_MM = (30.0, 30.0, 30.0)
 #: What is tried for each setting that the training scans' headers do not state, most telling first.
 _CANDIDATES: dict[str, tuple[Any, ...]] = {
     "tof_ps": (None, 550.0, 380.0, 240.0),
@@ -31,6 +36,10 @@ class ImagingSite:
     scanners: tuple[str, ...] = ()  # as their headers name them
     tof: tuple[bool, ...] = ()  # whether their NACs used time of flight
     reads_headers: bool = True  # if not, every scan is inverted with these settings
+
+    @classmethod
+    def of(cls, stored: Mapping[str, Any]) -> "ImagingSite":
+        return cls(**{**stored, **{name: Reconstruction(**stored[name]) for name in ("nac", "ac")}})
 
     def protocol(
         self, nac: Image, spacing_mm: Spacing, header: ScannerHeader, solver: Solver
@@ -56,6 +65,11 @@ def seems_timed(nac: Image, spacing_mm: Spacing) -> bool:
     """Time of flight keeps counts in the depth of the body, and scatter out of the air."""
     looks = appearance(nac, spacing_mm)
     return looks.halo < _UNTIMED_FROM * looks.depth_ratio
+
+
+def fine_structure(image: Tensor, steps_mm: Spacing) -> Tensor:
+    """Of an image in which tissue is about 1."""
+    return image / (blur(image, _SMOOTH_MM, steps_mm) + 1)
 
 
 def fit_site(pairs: Sequence[Pair], misfit: Callable[[list[Pair], ImagingSite], float]) -> ImagingSite:

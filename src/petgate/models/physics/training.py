@@ -24,9 +24,8 @@ from petgate.models.physics.kind import PhysicsRecipe
 from petgate.models.physics.losses import Case, anatomy_losses, image_losses, importance_of
 from petgate.models.physics.model import PhysicsModel, new_network
 from petgate.models.physics.network import READINGS, SLAB, TISSUE_FACTOR, Network, Reading, evidence_of
-from petgate.models.physics.site import ImagingSite, fit_site
+from petgate.models.physics.site import ImagingSite, fine_structure, fit_site
 from petgate.models.training import Pair, run_loop, typical_tissue_suv
-from petgate.tomography.filters import blur
 from petgate.workers import OnProgress, quietly, threads
 
 #: A case, and the first slice of a slab of it.
@@ -45,8 +44,6 @@ _UNTIMED_RATE = 0.4
 
 _BATCHES_A_ROUND = 8
 _SLABS_FOR_GAIN, _SLABS_FOR_VALIDATION, _SLABS_FOR_SITE = 8, 6, 3
-#: A scanner's settings show in the fine structure of an image. What is coarser shows the map and the scatter.
-_SMOOTH_MM = (30.0, 30.0, 30.0)
 #: Each costs a whole correction.
 _SCANS_FOR_CALIBRATION = 30
 
@@ -234,7 +231,7 @@ class _Misfit:
                 self._known[pair] = _best_known(self._network, Case.of(pair, protocol, self._gain))
             slab, reading = self._known[pair]
             images = slab.ac, evidence_of(slab.nac, reading, slab.grid, protocol)[0]
-            ac, found = (image / (blur(image, _SMOOTH_MM, slab.grid.steps_mm) + 1) for image in images)
+            ac, found = (fine_structure(image, slab.grid.steps_mm) for image in images)
             total += ((found - ac).abs() * importance_of(slab)).mean().item()
         return total
 

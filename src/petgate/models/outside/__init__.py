@@ -1,0 +1,1 @@
+"""Models that were made elsewhere: an ONNX file, or a program."""

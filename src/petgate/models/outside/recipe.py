@@ -1,0 +1,86 @@
+"""What a recipe says of a model from elsewhere."""
+
+import re
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, ConfigDict, Field, model_validator
+
+from petgate.imaging.units import Gives
+from petgate.settings import Record
+
+_Millimetres = Annotated[float, Field(ge=0.5, le=50)]
+_Voxels = Annotated[int, Field(ge=1, le=1024)]
+_ONNX_KEYS = ("spacing_mm", "window", "overlap", "units")
+
+
+def _lower(text: Any) -> Any:
+    return text.lower() if isinstance(text, str) else text
+
+
+def _arguments(command: Any) -> Any:
+    if isinstance(command, str):
+        raise ValueError('no shell runs it, so write a list, such as [python, run.py, "{input}", "{output}"]')
+    # Without its quotes, YAML reads {input} as a mapping.
+    return [
+        f"{{{next(iter(word))}}}" if isinstance(word, dict) and [*word.values()] == [None] else word
+        for word in command or ()
+    ]
+
+
+def _entries(trained_on: Any) -> Any:
+    """A file that is taken for a patient's ID would check nothing, so whatever looks like a path is one."""
+    entries = trained_on if isinstance(trained_on, list | tuple) else [trained_on]
+    is_path = re.compile(r"\.(csv|tsv|txt|xlsx?|json|ya?ml)$|/$|^[.~]*/", re.IGNORECASE).search
+    return [{"cohort": one} if isinstance(one, str) and is_path(one) else one for one in entries]
+
+
+class TrainingCohort(Record):
+    cohort: str  # a table with the column `patient`
+    splits: tuple[Literal["train", "validation", "holdout"], ...] | None = None  # otherwise every row
+
+
+class Scale(Record):
+    """What the network's 0 and 1 stand for: in SUV, and for its output in the unit of `gives`."""
+
+    input: tuple[float, float] = (0, 1)
+    output: tuple[float, float] = (0, 1)
+    clip: bool = False  # whether its input is held between the two
+
+    @model_validator(mode="after")
+    def _rises(self) -> Self:
+        if not all(low < high for low, high in (self.input, self.output)):
+            raise ValueError("input and output must each be [low, high]")
+        return self
+
+
+class OutsideRecipe(Record):
+    """Sizes are along `axes`."""
+
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+    command: Annotated[tuple[str, ...], BeforeValidator(_arguments)] = ()
+    onnx: str | None = None
+    files: str | None = None
+    gives: Annotated[Gives, BeforeValidator(_lower)] = "ac"
+    trained_on: Annotated[tuple[str | TrainingCohort, ...], BeforeValidator(_entries)] | None = None
+    #: Towards which each axis of the array runs, as nibabel spells it.
+    axes: Annotated[str, BeforeValidator(lambda text: str(text).upper())] = "RAS"
+    timeout_s: float = Field(600, gt=0, le=86_400)  # for one scan
+    spacing_mm: tuple[_Millimetres, _Millimetres, _Millimetres] | None = None
+    window: tuple[_Voxels, _Voxels, _Voxels] | None = None
+    overlap: float = Field(0.5, ge=0, le=0.9)  # of a window
+    units: Scale = Scale()
+
+    @model_validator(mode="after")
+    def _is_one_model(self) -> Self:
+        if bool(self.command) == bool(self.onnx):
+            raise ValueError("give either command or onnx")
+        if sorted(self.axes.translate(str.maketrans("LPI", "RAS"))) != sorted("RAS"):
+            raise ValueError("axes must be three letters, one each of R or L, A or P, and S or I")
+        words, fields = " ".join(self.command), type(self).model_fields
+        if words and "{folder}" not in words and not ("{input}" in words and "{output}" in words):
+            raise ValueError("command must have {input} and {output}, or their {folder}")
+        for key in _ONNX_KEYS if self.command else ("timeout_s",):
+            if getattr(self, key) != fields[key].default:
+                raise ValueError(f"{key} does not apply to {'a command' if self.command else 'onnx'}")
+        return self
