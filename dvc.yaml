@@ -24,18 +24,19 @@ stages:
     do:
       cmd: petgate train ${item} --no-register --reuse
       deps:
-        - models/${item}.yaml
         - results/splits/${item}.training
         - results/fingerprints/${item}.train
       params:
         - profile
         - seed
+        - models/${item}.yaml:
       outs:
         - results/models/${item}: {cache: false}
       plots:
         - results/curves/${item}.png: {cache: false}
 
   # DVC cannot see inside the MLflow store either. This finds the version by its hash, or creates it.
+  # Within `dvc exp run` nothing is registered, and `evaluate` scores the validation split.
   register:
     foreach: ${models}
     do:

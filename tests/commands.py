@@ -16,6 +16,7 @@ ENVIRONMENT = {"PATH": os.pathsep.join([sysconfig.get_path("scripts"), os.enviro
 class Result:
     status: int
     output: str
+    stdout: str = ""
 
     @property
     def text(self):
@@ -23,21 +24,28 @@ class Result:
         return " ".join(self.output.split())
 
 
+class _Tee(io.StringIO):
+    def write(self, text):
+        self.other.write(text)
+        return super().write(text)
+
+
 def petgate(*arguments, cwd):
     """In this process, which spares the seconds that importing MLflow and torch takes."""
     from petgate.cli.main import main
 
-    output = io.StringIO()
+    output, stdout = io.StringIO(), _Tee()
+    stdout.other = output
     with (
         contextlib.chdir(cwd),
-        contextlib.redirect_stdout(output),
+        contextlib.redirect_stdout(stdout),
         contextlib.redirect_stderr(output),
         patch.object(sys, "argv", ["petgate", *map(str, arguments)]),
     ):
         try:
             main()
         except SystemExit as end:
-            return Result(end.code, output.getvalue())
+            return Result(end.code, output.getvalue(), stdout.getvalue())
     raise AssertionError("the command did not exit")
 
 
