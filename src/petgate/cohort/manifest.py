@@ -51,7 +51,7 @@ _WORDS: dict[str, dict[str, str | bool | None]] = {
     "tof": {**_TICKS, "tof": True, "nontof": False, "unknown": None},
 }
 _CHOICES = {"split": SPLITS, "sex": ("M", "F", "O"), "tof": ("yes", "no")}
-_BLANKS = {"na", "n/a", "#n/a", "nan", "none", "null", "-"}
+BLANKS = {"na", "n/a", "#n/a", "nan", "none", "null", "-"}
 _DATE_SPELLINGS = (
     "%Y %m %d",
     *(f"{start} {year}" for start in ("%d %m", "%m %d", "%d %b") for year in ("%Y", "%y")),
@@ -228,7 +228,7 @@ def write_cohort(path: Path, scans: Sequence[Scan]) -> None:
         typed = scan.typed.get(column, "")
         if column not in COLUMNS or (typed and parse_cell(column, typed, path) == getattr(scan, column)):
             return typed
-        if column == "age" and typed.casefold() not in {"", *_BLANKS} and _parse_age(typed) is None:
+        if column == "age" and typed.casefold() not in {"", *BLANKS} and _parse_age(typed) is None:
             return typed
         return cell_text(getattr(scan, column), path.parent)
 
@@ -298,11 +298,11 @@ def parse_cell(column: str, text: str, path: Path) -> str | float | Path | None:
         return re.sub(r"^(\d+)[.,]0$", r"\1", text)  # as pandas writes a column of whole numbers
     if column in _WORDS:
         word = re.sub(r"[\s_-]", "", text.casefold())
-        if word not in _WORDS[column] and (column == "split" or text.casefold() not in _BLANKS):
+        if word not in _WORDS[column] and (column == "split" or text.casefold() not in BLANKS):
             choices = ", ".join(_CHOICES[column])
             raise BadInput(path, f"{column} is {text!r}", f"Write one of {choices}")
         return _WORDS[column].get(word)
-    if text.casefold() in _BLANKS:
+    if text.casefold() in BLANKS:
         return None
     if column in IMAGES:
         return path.parent / text.replace("\\", "/")

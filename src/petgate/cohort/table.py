@@ -43,7 +43,7 @@ def read_table(path: Path, columns: Collection[str], key: str, synonyms: Mapping
     if repeated:
         raise BadInput(path, f"the column {repeated[0]} appears twice", "Delete or rename one")
     others: dict[int, str] = {}
-    for place, heading in enumerate(map(_unguard, headings)):
+    for place, heading in enumerate(map(unguard, headings)):
         if header[place] not in columns and (
             heading or any("".join(r[place : place + 1]) for _, r in records)
         ):
@@ -59,9 +59,9 @@ def read_table(path: Path, columns: Collection[str], key: str, synonyms: Mapping
             )
         cells = {name: cell.strip() for name, cell in zip(header, record, strict=False) if cell.strip()}
         if cells and [_column_name(cell) for cell in record] != as_typed:
-            known = {name: _unguard(cell) for name, cell in cells.items() if name in columns}
+            known = {name: unguard(cell) for name, cell in cells.items() if name in columns}
             further = {
-                heading: _unguard("".join(record[place : place + 1]).strip())
+                heading: unguard("".join(record[place : place + 1]).strip())
                 for place, heading in others.items()
             }
             rows.append(Row(line, known, further))
@@ -73,7 +73,8 @@ def as_text(cell: str) -> str:
     return "'" + cell if re.match(r"'*[=+\-@\t\r]", cell) else cell
 
 
-def _unguard(cell: str) -> str:
+def unguard(cell: str) -> str:
+    """A cell as it was before `as_text`."""
     return cell[1:] if re.match(r"'+[=+\-@\t\r]", cell) else cell
 
 

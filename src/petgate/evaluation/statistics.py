@@ -4,9 +4,8 @@ Nothing here skips a NaN: it spreads to the result, and no limit accepts it.
 """
 
 import math
-import warnings
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -16,10 +15,20 @@ from scipy import special
 Values = NDArray[np.float64]
 #: By the name of an error: its value in per cent for each patient, under one model and under another.
 Pairs = Mapping[str, tuple[Values, Values]]
+Counts = tuple[int | None, ...]
 
 #: Differences under this share of the reference are what saving an image as float32 leaves.
 _ROUNDING = 1e-5
 _MOST_PATIENTS = 10_000
+_POWER = 0.8
+
+
+class Estimate(NamedTuple):
+    """A figure and its interval, which is NaN where there are too few patients for one."""
+
+    value: float
+    low: float = math.nan
+    high: float = math.nan
 
 
 def by_patient(patients: Any, values: ArrayLike) -> Values:
@@ -50,22 +59,24 @@ def interval(values: Values, confidence_percent: float = 95.0) -> tuple[float, f
     return mean(values) - half, mean(values) + half
 
 
-def paired_p(reference: Values, prediction: Values, *, alternative: str = "two-sided") -> float:
+def paired_p(
+    reference: Values, prediction: Values, *, alternative: Literal["two-sided", "greater"] = "two-sided"
+) -> float:
     """The paired t-test's p, over patients; 1 where there is no difference beyond rounding.
 
     Args:
         reference, prediction: A value for each patient.
-        alternative: As for SciPy; `greater` asks whether the prediction's are.
+        alternative: `greater` asks whether the prediction's are.
     """
-    from scipy import stats  # slow to import
-
     difference = prediction - reference
     if math.isnan(sd(difference)):
         return math.nan
     if np.abs(difference).max() <= _ROUNDING * np.abs(reference).mean():
         return 1.0
-    with warnings.catch_warnings(action="ignore"):  # of a difference that is the same in every patient
-        return float(stats.ttest_rel(prediction, reference, alternative=alternative).pvalue)
+    with np.errstate(divide="ignore"):  # a difference may be the same in every patient
+        t = difference.mean() * math.sqrt(difference.size) / sd(difference)
+    p = float(special.stdtr(difference.size - 1, -t if alternative == "greater" else -abs(t)))
+    return p if alternative == "greater" else 2 * p
 
 
 def patients_to_fit(values: Values, margin: float, confidence_percent: float) -> int | None:
@@ -101,12 +112,30 @@ def significantly_larger(errors: Pairs) -> list[str]:
 
 def holm(p_values: Values) -> Values:
     """P-values adjusted for being many, by Holm's step-down method. A NaN stays, and does not count."""
-    from statsmodels.stats.multitest import multipletests  # slow to import
-
-    adjusted, tested = p_values.copy(), ~np.isnan(p_values)
-    if tested.any():
-        adjusted[tested] = multipletests(p_values[tested], method="holm")[1]
+    order = np.argsort(p_values)[: np.count_nonzero(~np.isnan(p_values))]
+    adjusted = p_values.copy()
+    adjusted[order] = np.minimum(np.maximum.accumulate(p_values[order] * np.arange(order.size, 0, -1)), 1)
     return adjusted
+
+
+def patients_to_clear(
+    estimate: Estimate, patients: int, limit: float, confidence_percent: float = 95.0
+) -> Counts:
+    """How many patients would narrow an interval until it leaves out a limit that it now holds.
+
+    Args:
+        estimate: From `patients`, with an interval of that confidence.
+
+    Returns:
+        The number if mean and SD stay as they are; and the number with which a new sample has an 80% chance.
+        None where no number below 10,000 would do.
+    """
+    reach = estimate.high - estimate.value if limit > estimate.value else estimate.value - estimate.low
+    spread, counts = reach / _half_width(1, patients, confidence_percent), np.arange(patients, _MOST_PATIENTS)
+    half = _half_width(spread, counts, confidence_percent)
+    by_chance = special.ndtri(_POWER) * spread / np.sqrt(counts)
+    steady, likely = (needs < abs(limit - estimate.value) for needs in (half, half + by_chance))
+    return tuple(int(counts[fits.argmax()]) if fits.any() else None for fits in (steady, likely))
 
 
 def _half_width(spread: float, count: Any, confidence_percent: float) -> Any:

@@ -1,6 +1,6 @@
 """Uptake that one image shows and the other does not."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from petgate.quantify.outline import Spacing
 
 #: Sphere means are worked out in boxes of this many slices, and only about voxels that differ enough.
 _SLAB = 16
+MOST_LISTED = 100
 #: Images are subtracted in parts of about this size, which stay in the processor's cache.
 _VOXELS_AT_ONCE = 1 << 16
 
@@ -23,6 +24,8 @@ class Foci:
     count: int = 0
     largest_voxels: int = 0
     largest_centre: tuple[int, ...] = ()  # its voxel nearest to its centroid
+    #: The voxels and the centre of each of the `MOST_LISTED` largest, the largest first.
+    parts: tuple[tuple[int, tuple[int, ...]], ...] = field(default=(), compare=False)
 
 
 def excess_foci(hot: NDArray[Any], cold: NDArray[Any], suv: float, factor: float) -> Foci:
@@ -90,5 +93,10 @@ def _connected(voxels: NDArray[np.intp]) -> Foci:
     mask = np.zeros([axis.max() + 1 for axis in inside], bool)
     mask[inside] = True
     parts = connected_parts(mask)[inside]
-    largest = voxels[parts == np.bincount(parts).argmax()]
-    return Foci(int(parts.max()), len(largest), middle_voxel(largest))
+    sizes, in_order = np.bincount(parts), voxels[np.argsort(parts, kind="stable")]
+    ends = np.cumsum(sizes)
+    listed = tuple(
+        (int(sizes[part]), middle_voxel(in_order[ends[part - 1] : ends[part]]))
+        for part in 1 + np.argsort(-sizes[1:], kind="stable")[:MOST_LISTED]
+    )
+    return Foci(int(parts.max()), *listed[0], listed)

@@ -1,4 +1,4 @@
-"""SUVpeak, SNR and CNR of one lesion."""
+"""SUVpeak, SNR, CNR, metabolic volume and site of one lesion."""
 
 import math
 from dataclasses import dataclass
@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
+from petgate.imaging.labels import Organ, connected_parts
 from petgate.quantify.outline import Spacing
 
 PEAK_RADIUS_MM = 6.204  # a sphere of 1 mL
@@ -18,6 +19,8 @@ EDGE_SHARE = 0.41
 #: From this `contrast` on, a lesion can be told from its surroundings.
 STANDS_OUT = 1.25
 _SAMPLING_MM = 0.15
+#: A lesion lies in an organ, or in bone, if this share of it and its margin does.
+_SITE_SHARE, _BONE_HU = 0.25, 150.0
 
 
 @dataclass(frozen=True)
@@ -48,6 +51,22 @@ class Lesion:
     def peak(self, region: NDArray[Any]) -> float:
         """SUVpeak, in an image that is cut to `box`."""
         return float(sphere_means(region, self.spacing_mm)[self.mask].max())
+
+    def metabolic(self, image: NDArray[Any]) -> tuple[float, float]:
+        """MTV in mL and TLG in SUV × mL: `about_hottest`, but no further out than the margin."""
+        region = np.where(self.mask | self.margin, image[self.box], 0)
+        values = region[about_hottest(region, self.mask)].astype(np.float64)
+        voxel_ml = math.prod(self.spacing_mm) / 1000
+        return values.size * voxel_ml, float(values.sum()) * voxel_ml
+
+    def site(self, organs: NDArray[Any], ct_hu: NDArray[Any] | None = None) -> str:
+        """The commonest organ in it and its margin; or else bone, if a CT shows that; or else elsewhere."""
+        about = self.mask | self.margin
+        named = organs[self.box][about]
+        if (named > Organ.REST).mean() >= _SITE_SHARE:
+            return Organ(np.bincount(named[named > Organ.REST]).argmax()).name.lower().partition("_")[0]
+        in_bone = ct_hu is not None and (ct_hu[self.box][about] > _BONE_HU).mean() >= _SITE_SHARE
+        return "bone" if in_bone else "elsewhere"
 
     def measure(self, image: NDArray[Any]) -> LesionUptake:
         """SNR and CNR are not finite for a lesion with no SD; nor is CNR without a margin.
@@ -85,6 +104,13 @@ def find_lesions(lesions: NDArray[Any], organs: NDArray[Any], spacing_mm: Spacin
             margin = ndimage.binary_dilation(mask, neighbourhood) & (lesions[box] == 0) & (organs[box] > 0)
             found[number] = Lesion(box, mask, margin, spacing_mm)
     return found
+
+
+def about_hottest(region: NDArray[Any], among: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """The voxels that reach 41% of the hottest of `among`, and are joined to it. None if that is empty."""
+    hottest = np.where(among, region, -np.inf).argmax()
+    parts = connected_parts((region >= EDGE_SHARE * region.flat[hottest]) & (region > 0))
+    return (parts == parts.flat[hottest]) & (parts > 0)
 
 
 def sphere_means(image: NDArray[Any], spacing_mm: Spacing) -> NDArray[np.float64]:
