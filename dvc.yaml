@@ -35,13 +35,12 @@ stages:
       plots:
         - results/curves/${item}.png: {cache: false}
 
-  # DVC cannot see inside the MLflow store either. This finds the version by its hash, or creates it.
+  # This finds the version by its hash, or creates it. `fingerprint` deletes a receipt that no longer holds.
   # Within `dvc exp run` nothing is registered, and `evaluate` scores the validation split.
   register:
     foreach: ${models}
     do:
       cmd: petgate register ${item}
-      always_changed: true
       deps:
         - results/models/${item}
       outs:

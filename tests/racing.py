@@ -7,12 +7,14 @@ import sys
 from commands import petgate
 from mlflow import MlflowClient
 
+from petgate.registry.records import TableRecords
+
 _processes = multiprocessing.get_context("forkserver")
 _processes.set_forkserver_preload(
     [
         "petgate.cli.main",
         "petgate.workflows.stages",
-        "petgate.registry.promotion",
+        "petgate.registry.display",
         "petgate.evaluation.attenuation.task",
         "pytest",
         "mlflow.store.tracking.sqlalchemy_store",
@@ -57,14 +59,25 @@ def _run(uri, root, arguments, prepare, details):
 
 
 def _meet(barrier, name):
-    method = getattr(MlflowClient, name)
+    meetings = [barrier]
 
-    def first_call(*args, **kwargs):
-        setattr(MlflowClient, name, method)
-        barrier.wait(120)
-        return method(*args, **kwargs)
+    def met(method):
+        def wrapped(*args, **kwargs):
+            while meetings:
+                meetings.pop().wait(120)
+            return method(*args, **kwargs)
 
-    setattr(MlflowClient, name, first_call)
+        return wrapped
+
+    _wrap([name], met)
+
+
+def _wrap(names, wrapper):
+    """A workspace's own database gets its params without the client."""
+    for owner, name in [(MlflowClient, name) for name in names] + [(TableRecords, "add_param")] * (
+        "log_param" in names
+    ):
+        setattr(owner, name, wrapper(getattr(owner, name)))
 
 
 def _signal(signals):
@@ -82,5 +95,4 @@ def _signal(signals):
 
         return wrapped
 
-    for name in _WRITES:
-        setattr(MlflowClient, name, stepped(getattr(MlflowClient, name)))
+    _wrap(_WRITES, stepped)

@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Mapping, Sequence
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -25,14 +25,13 @@ from petgate.imaging.volume import Provenance, Volume
 from petgate.models.apply import apply
 from petgate.models.fepu.findings import Readout
 from petgate.models.model import TASKS, Prediction, require_task
+from petgate.registry.deployment import Deployment, chosen_version
+from petgate.registry.history import read_history
+from petgate.registry.store import Store
+from petgate.registry.versions import Version, find
 from petgate.workflows.results import require_existing, require_result_place, write_result
 from petgate.workflows.trial import Trial
 from petgate.workflows.workspace import Workspace, policy_for
-
-# MLflow and torch take seconds to import, which those who only score should not pay.
-if TYPE_CHECKING:
-    from petgate.registry.store import Store
-    from petgate.registry.versions import Version
 
 Place = str | PathLike[str]
 Split = Literal["holdout", "validation"]
@@ -41,8 +40,7 @@ Split = Literal["holdout", "validation"]
 class RegisteredModel:
     """One version. A notebook stays open for days, so its standing is looked up again at each use."""
 
-    def __init__(self, store: "Store", version: "Version", as_champion: bool) -> None:
-        from petgate.registry.deployment import Deployment
+    def __init__(self, store: Store, version: Version, as_champion: bool) -> None:
 
         self.store, self.version = store, version
         self._deployment = Deployment(store, version.task, None if as_champion else version.name)
@@ -139,9 +137,6 @@ class RegisteredModel:
 
 def load_champion(task: str = "attenuation", workspace: Place = ".") -> RegisteredModel:
     """The version of `attenuation` or `fepu` that the gate promoted, verified against the history."""
-    from petgate.registry.deployment import chosen_version
-    from petgate.registry.history import read_history
-    from petgate.registry.store import Store
 
     store = Store(Workspace.find(Path(workspace)).root)
     return RegisteredModel(
@@ -151,8 +146,6 @@ def load_champion(task: str = "attenuation", workspace: Place = ".") -> Register
 
 def load_model(model: str, workspace: Place = ".") -> RegisteredModel:
     """A recipe's newest version, or TASK/VERSION. Unless it is the champion, its output says `unpromoted`."""
-    from petgate.registry.store import Store
-    from petgate.registry.versions import find
 
     store = Store(Workspace.find(Path(workspace)).root)
     return RegisteredModel(store, find(store, model, *TASKS), as_champion=False)

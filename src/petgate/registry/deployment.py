@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
-import mlflow
 import numpy as np
 
 from petgate import hashing
@@ -167,6 +166,8 @@ class Pyfunc:
 
 def _present_store() -> Store | None:
     """None where MLflow would have to make a new one."""
+    import mlflow
+
     uri = mlflow.get_registry_uri()
     is_absent = uri.startswith("sqlite:///") and not Path(unquote(uri.removeprefix("sqlite:///"))).exists()
     return None if is_absent else Store(Path.cwd(), uri)

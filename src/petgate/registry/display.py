@@ -17,6 +17,7 @@ from petgate.evaluation.tables import PRETRAINED, figure
 from petgate.evaluation.task import policy_in_words, results_of
 from petgate.evaluation.verdict import Verdict
 from petgate.outputs import scratch_folder
+from petgate.registry.records import says_pretrained
 from petgate.registry.store import Store
 
 #: A saved view of a task's runs. MLflow's own first view has neither a verdict nor a metric.
@@ -90,11 +91,6 @@ def _show_card(store: Store, task: str, number: int, run_id: str, verdict: Verdi
     store.client.set_tag(run_id, "mlflow.note.content", card)
 
 
-def says_pretrained(run: RunData) -> bool:
-    """The param is true, false, or the name of a file of weights."""
-    return run.params.get("pretrained", "False") != "False"
-
-
 def model_card(task: str, run: RunData, verdict: Verdict | None) -> str:
     """The verdict comes first, since MLflow's lists show a description's start."""
     return "\n\n".join([*_verdict(verdict), _facts(task, run, verdict), *_evidence(verdict)])
@@ -110,7 +106,7 @@ def _verdict(verdict: Verdict | None) -> Iterator[str]:
 
 def _facts(task: str, run: RunData, verdict: Verdict | None) -> str:
     facts = {"Model": f"{task}, from the recipe {run.tags.get('recipe')}"}
-    if says_pretrained(run):
+    if says_pretrained(run.params):
         facts["Head start"] = PRETRAINED
     facts["Trained on"] = f"{run.tags.get('training_data')} scans"
     if verdict:

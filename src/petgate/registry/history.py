@@ -19,14 +19,13 @@ from datetime import UTC, datetime
 from typing import Any, Literal, TypeVar
 from uuid import uuid4
 
-from mlflow.entities import ViewType
 from pydantic import Field
 
 from petgate.errors import BadInput, Refused
-from petgate.registry.store import Declined, Store, Unavailable
+from petgate.registry.records import ALIAS, Declined, Run
+from petgate.registry.store import Store, Unavailable
 from petgate.settings import Record
 
-ALIAS = "champion"
 #: The actions that use a hold-out. A trial's verdict is not kept, and promotes nothing.
 SCORINGS = ("evaluate", "trial")
 #: With these an entry fits MLflow's 6,000 characters a param.
@@ -147,8 +146,7 @@ def read_history(store: Store, task: str, even_if_purged: bool = False) -> Histo
     """
     before, lines = None, read_lines(store, task)
     while lines != before:
-        models = store.client.search_registered_models(f"name = '{task}'")
-        alias = store.client.get_registered_model(task).aliases.get(ALIAS) if models else None
+        alias = store.records.alias(task)
         purged = not lines and _is_purged(store, task)
         before, lines = lines, read_lines(store, task)
     if purged and not even_if_purged:
@@ -165,7 +163,7 @@ def read_history(store: Store, task: str, even_if_purged: bool = False) -> Histo
             "it is damaged in MLflow, or from a newer petgate",
             "Upgrade, or restore the store",
         ) from error
-    return History(task, entries, None if alias is None else int(alias), purged)
+    return History(task, entries, alias, purged)
 
 
 def amend(store: Store, task: str, change: Callable[[History], T], even_if_purged: bool = False) -> T:
@@ -227,18 +225,18 @@ class Overtaken(Exception):
 
 def read_lines(store: Store, task: str) -> list[str]:
     """A missing line comes back empty."""
-    _, run = _find(store, task)
-    params = run.data.params if run else {}
+    run = store.records.first_run(experiment_name(task))
+    params = run.params if run else {}
     return [params.get(_key(number), "") for number in range(len(params))]
 
 
 def add_line(store: Store, task: str, number: int, line: str) -> None:
     """`number` counts from 0. Adding the same line twice does no harm."""
-    run_id = (_find(store, task)[1] or _create(store, task)).info.run_id
-    store.wake(run_id)
+    run = store.records.first_run(experiment_name(task)) or _create(store, task)
+    if not run.active:
+        store.wake(run.run_id)
     try:
-        # MLFLOW_ENABLE_ASYNC_LOGGING would have every writer believe that it had won.
-        store.client.log_param(run_id, _key(number), line, synchronous=True)
+        store.records.add_param(run.run_id, _key(number), line)
     except Declined:
         if len(read_lines(store, task)) > number:
             raise Overtaken from None
@@ -249,33 +247,19 @@ def experiment_name(task: str) -> str:
     return f"{task}-history"
 
 
-def _find(store: Store, task: str) -> tuple[Any, Any]:
-    experiment = store.client.get_experiment_by_name(experiment_name(task))
-    if experiment is None:
-        return None, None
-    runs = store.client.search_runs(
-        [experiment.experiment_id], run_view_type=ViewType.ALL, max_results=1, order_by=["start_time ASC"]
-    )
-    return experiment, runs[0] if runs else None
-
-
 def _is_purged(store: Store, task: str) -> bool:
     """Its experiment never exists without its run, and a model's run shows only recorded verdicts."""
-    experiment, run = _find(store, task)
-    if experiment:
-        return run is None
-    models = store.client.get_experiment_by_name(task)
-    return bool(
-        models and store.client.search_runs([models.experiment_id], "tags.verdict != ''", ViewType.ALL, 1)
-    )
+    if store.records.has_experiment(name := experiment_name(task)):
+        return store.records.first_run(name) is None
+    return store.records.has_verdict(task)
 
 
-def _create(store: Store, task: str) -> Any:
+def _create(store: Store, task: str) -> Run:
     """Runs have no unique names, but experiments do: one is made whole, and then claims the name."""
     client, name = store.client, experiment_name(task)
-    present, run = _find(store, task)
-    if run:
-        return run
+    present = client.get_experiment_by_name(name)
+    if present and (first := store.records.first_run(name)):
+        return first
     if present:  # it has lost its run to `mlflow gc`
         with suppress(Declined):
             client.restore_experiment(present.experiment_id)
@@ -289,7 +273,7 @@ def _create(store: Store, task: str) -> Any:
     except Declined:
         client.delete_experiment(draft)
         raise Overtaken from None
-    return run
+    return Run(run.info.run_id, True, run.info.artifact_uri, {})
 
 
 def _key(number: int) -> str:

@@ -13,7 +13,6 @@ from petgate.evaluation.report import VERDICT, Evaluation, read_metrics
 from petgate.evaluation.task import task_named
 from petgate.evaluation.verdict import Verdict, read_verdict
 from petgate.outputs import scratch_folder
-from petgate.registry.display import show_evaluation
 from petgate.registry.history import (
     MAX_DETAIL,
     MAX_REASON,
@@ -36,6 +35,8 @@ class Recorded:
 
 def record_evaluation(store: Store, version: Version, evaluation: Evaluation) -> int:
     """Store an evaluation, and return how many versions have now been tried on its hold-out."""
+    from petgate.registry.display import show_evaluation
+
     verdict, evaluation = evaluation.verdict, evaluation.anonymous()
     with scratch_folder() as scratch:
         folder = scratch / "evaluation"

@@ -7,25 +7,26 @@ import logging
 import os
 import re
 import shlex
+import shutil
 import sqlite3
+import weakref
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
+from functools import cached_property
+from importlib import metadata
 from pathlib import Path
-from typing import Any, TypeVar, cast
-from urllib.parse import quote
+from typing import TYPE_CHECKING, Any, TypeVar, cast
+from urllib.parse import quote, unquote
 
-import mlflow
 from filelock import FileLock
-from mlflow import MlflowClient
-from mlflow.entities import ViewType
-from mlflow.exceptions import MlflowException
-from mlflow.store.artifact.artifact_repo import ArtifactRepository
-from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
-from sqlalchemy import StaticPool, create_engine
-from sqlalchemy.exc import SQLAlchemyError
 
 from petgate.errors import BadInput
+from petgate.registry.records import ClientRecords, Declined, Records, TableRecords, open_database
+
+if TYPE_CHECKING:
+    from mlflow import MlflowClient
+    from mlflow.store.artifact.artifact_repo import ArtifactRepository
 
 T = TypeVar("T")
 _VARIABLE = "MLFLOW_TRACKING_URI"
@@ -57,10 +58,6 @@ class Unavailable(BadInput):
         return Unavailable(self.source, self.cause, f"{self.remedy}. {advice}")
 
 
-class Declined(BadInput):
-    """The store answered no: a name is taken, or a thing is not there."""
-
-
 def retry_declined(writes: Callable[[], None]) -> None:
     """For writes that can be repeated: of two who add one tag or dataset at once, MLflow declines one."""
     for _ in range(2):
@@ -83,9 +80,16 @@ class Failures:
     def explained(self) -> Iterator[None]:
         try:
             yield
-        # A malformed address is a ValueError, and a database without its driver an ImportError.
-        except (MlflowException, SQLAlchemyError, OSError, ValueError, ImportError) as error:
-            raise self._explain(error) from None
+        except Exception as error:
+            from mlflow.exceptions import MlflowException
+            from sqlalchemy.exc import SQLAlchemyError
+
+            # A malformed address is a ValueError, and a database without its driver an ImportError.
+            if isinstance(
+                error, MlflowException | SQLAlchemyError | sqlite3.Error | OSError | ValueError | ImportError
+            ):
+                raise self._explain(error) from None
+            raise
 
     def guard(self, target: T) -> T:
         """An object with the same methods, each of which raises only these errors."""
@@ -101,7 +105,7 @@ class Failures:
             )
             return Unavailable(
                 self.source,
-                f"its tables are those of another MLflow than this one, {mlflow.__version__}",
+                f"its tables are those of another MLflow than this one, {metadata.version('mlflow')}",
                 f"If that was newer, upgrade MLflow. Otherwise back it up, and run `mlflow db upgrade {uri}`",
             )
         if code in _DECLINED:
@@ -129,11 +133,10 @@ class _Guarded:
 
 
 class Store:
-    """Its `client` and `artifacts` raise `Unavailable` or `Declined`, never MLflow's own errors."""
+    """Its `client`, `records` and `artifacts` raise `Unavailable` or `Declined`, never MLflow's errors."""
 
     def __init__(self, root: Path, uri: str | None = None) -> None:
         """The store of the workspace at `root`, unless `uri` or MLFLOW_TRACKING_URI names another."""
-        logging.getLogger("mlflow").setLevel(logging.ERROR)
         # MLflow would print the address of each finished run, password and all.
         os.environ["MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT"] = "true"
         for name, value in _CLIENT_SETTINGS.items():
@@ -149,17 +152,27 @@ class Store:
             database = Path(named.removeprefix("sqlite:///"))
         #: It holds on one host only, and so the history does not rest on it.
         self.lock = FileLock(f"{database}.lock")
-        # Whoever first opens a database makes its tables.
-        with self._failures.explained(), nullcontext() if self.address else self.lock:
-            self.client = self._failures.guard(MlflowClient(self.uri, self.uri))
-            if self._artifacts:
-                self._follow_move(database)
         self._database = database.absolute() if self.uri.startswith("sqlite:///") else None
         self._is_own = (
             self._database is not None and self._database.resolve() == (root / "mlflow.db").resolve()
         )
+        tables = TableRecords(database)
+        is_quick = self._artifacts and tables.is_usable(self._artifacts)
+        self.records: Records = self._failures.guard(tables) if is_quick else ClientRecords(self.client)
         if self._database:
             _first_opened.setdefault(self._database, _inode(self._database))
+
+    @cached_property
+    def client(self) -> "MlflowClient":
+        from mlflow import MlflowClient
+
+        logging.getLogger("mlflow").setLevel(logging.ERROR)
+        # Whoever first opens a database makes its tables.
+        with self._failures.explained(), nullcontext() if self.address else self.lock:
+            client = self._failures.guard(MlflowClient(self.uri, self.uri))
+            if self._artifacts:
+                self._follow_move(client)
+        return client
 
     def require_same_database(self) -> None:
         """For what runs for days: in a file that a backup has replaced, it would never see a rollback."""
@@ -203,11 +216,29 @@ class Store:
         tags = {"mlflow.experimentKind": "custom_model_development"}
         return self.client.create_experiment(name, self._artifacts and f"{self._artifacts}/{folder}", tags)
 
-    def artifacts(self, run_id: str) -> ArtifactRepository:
+    def artifacts(self, run_id: str) -> "ArtifactRepository":
         """The client's own methods cache this by run ID, which a workspace shares with its copies."""
+        from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
+
         place = self.client.get_run(run_id).info.artifact_uri
         with self._failures.explained():
             return self._failures.guard(get_artifact_repository(place, tracking_uri=self.uri))
+
+    def download(self, run_id: str, path: str, into: Path) -> Path | None:
+        """A copy of a folder among a run's artifacts; None if the run or the folder is gone."""
+        if (run := self.records.run(run_id)) is None:
+            return None
+        if run.artifact_uri.startswith("file:///"):
+            folder = Path(unquote(run.artifact_uri.removeprefix("file://")), path)
+            with self._failures.explained():
+                return (
+                    shutil.copytree(folder, into / folder.name, copy_function=shutil.copyfile)
+                    if folder.is_dir()
+                    else None
+                )
+        # A download fails in the same way whether the files or the server are gone.
+        artifacts = self.artifacts(run_id)
+        return Path(artifacts.download_artifacts(path, str(into))) if artifacts.list_artifacts(path) else None
 
     def wake(self, run_id: str) -> None:
         """Make a run writable again if someone deleted it in MLflow's UI."""
@@ -216,15 +247,17 @@ class Store:
             self.experiment(self.client.get_experiment(info.experiment_id).name)
             self.client.restore_run(run_id)
 
-    def _follow_move(self, database: Path) -> None:
+    def _follow_move(self, client: "MlflowClient") -> None:
         """Without this a moved workspace would lose its models, and a copy would use the original's."""
+        from mlflow.entities import ViewType
+
         homes = {
             experiment.artifact_location.removesuffix(experiment.name)
-            for experiment in self.client.search_experiments(ViewType.ALL)
+            for experiment in client.search_experiments(ViewType.ALL)
             if experiment.artifact_location.endswith(f"/mlruns/{experiment.name}")
         }
         for old in homes - {f"{self._artifacts}/"}:
-            with closing(sqlite3.connect(database)) as connection, connection:
+            with closing(sqlite3.connect(self.root / "mlflow.db")) as connection, connection:
                 for table, column in _PATH_COLUMNS:
                     connection.execute(
                         f"UPDATE {table} SET {column} = :new || substr({column}, length(:old) + 1) "
@@ -245,18 +278,19 @@ class Revision:
     """For one thread at a time. SQLite counts other connections' commits, so this keeps one of its own."""
 
     def __init__(self, store: Store) -> None:
-        self._store, self._engine = store, None
-        if store.uri.startswith("sqlite:"):
-            options = {"check_same_thread": False}
-            self._engine = create_engine(store.uri, poolclass=StaticPool, connect_args=options)
+        self._store, self._connection = store, None
+        if store.uri.startswith("sqlite:///"):
+            with suppress(sqlite3.Error):
+                self._connection = open_database(Path(unquote(store.uri.removeprefix("sqlite:///"))))
+                weakref.finalize(self, self._connection.close)
 
     def now(self) -> object:
         """Equal to an earlier one only if nothing has changed. Of a remote store that is never known."""
         self._store.require_same_database()
-        if self._engine is not None:
+        if self._connection is not None:
             # The store, which is then asked, says what is wrong with a locked or damaged file.
-            with suppress(SQLAlchemyError), self._engine.connect() as connection:
-                return connection.exec_driver_sql("PRAGMA data_version").scalar_one()
+            with suppress(sqlite3.Error):
+                return self._connection.execute("PRAGMA data_version").fetchall()
         return object()
 
 

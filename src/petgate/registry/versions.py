@@ -10,13 +10,8 @@ from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
 from importlib import metadata
 from pathlib import Path
-from typing import Any
 
-import mlflow.pyfunc
 import numpy as np
-from mlflow.entities import ViewType
-from mlflow.models import ModelSignature
-from mlflow.types import ParamSchema, ParamSpec, Schema, TensorSpec
 from pydantic import TypeAdapter
 
 from petgate import hashing
@@ -25,9 +20,9 @@ from petgate.models.lineage import Lineage
 from petgate.models.model import SIGNATURES, kind_named
 from petgate.models.stored import StoredModel
 from petgate.outputs import INTERNAL, scratch_folder, write_text
-from petgate.registry.display import MOST_RUNS, log_training, says_pretrained, show_training
 from petgate.registry.history import read_history
-from petgate.registry.store import Declined, Store, retry_declined
+from petgate.registry.records import Declined, says_pretrained
+from petgate.registry.store import Store, retry_declined
 
 _FILES = "files"
 _FILES_IN_RUN = f"model/data/{_FILES}"
@@ -96,19 +91,13 @@ def all_versions(store: Store, *tasks: str) -> list[Version]:
 
     In a shared registry, that holds only in the workspace that went back: see `find`.
     """
-    found: list[Any] = []
-    for task in tasks:
-        page = store.client.search_model_versions(f"name = '{task}'")
-        found += page
-        while page.token:
-            page = store.client.search_model_versions(f"name = '{task}'", page_token=page.token)
-            found += page
-    found.sort(key=lambda version: int(version.version), reverse=True)
-    if not store.shared:
-        found.sort(key=lambda version: version.tags.get("registered_ns", ""), reverse=True)
+    found = [(task, *row) for task in tasks for row in store.records.versions(task)]
+    found.sort(
+        key=lambda row: ("" if store.shared else row[3].get("registered_ns", ""), row[1]), reverse=True
+    )
     return [
-        Version(v.name, int(v.version), v.tags.get("recipe", "?"), v.run_id, v.tags.get("sha256", ""))
-        for v in found
+        Version(task, number, tags.get("recipe", "?"), run_id, tags.get("sha256", ""))
+        for task, number, run_id, tags in found
     ]
 
 
@@ -129,7 +118,8 @@ def find(store: Store, model: str, *tasks: str) -> Version:
 
 
 def is_pretrained(store: Store, version: Version) -> bool:
-    return says_pretrained(store.client.get_run(version.run_id).data)
+    run = store.records.run(version.run_id)
+    return bool(run and says_pretrained(run.params))
 
 
 @contextmanager
@@ -153,16 +143,9 @@ def opened(
 
 @contextmanager
 def verified_artifacts(store: Store, run_id: str, path: str, sha256: str, what: str) -> Iterator[Path]:
-    missing = Refused(f"{what} are missing from the MLflow store.")
-    try:
-        artifacts = store.artifacts(run_id)
-    except Declined:
-        raise missing from None
-    # A download fails in the same way whether the files or the server are gone, and only one is a refusal.
-    if not artifacts.list_artifacts(path):
-        raise missing
     with scratch_folder() as scratch:
-        folder = Path(artifacts.download_artifacts(path, str(scratch)))
+        if (folder := store.download(run_id, path, scratch)) is None:
+            raise Refused(f"{what} are missing from the MLflow store.")
         if hashing.of_path(folder) != sha256:
             raise Refused(
                 f"{what} have been changed in the MLflow store: their hash is not the one recorded."
@@ -197,6 +180,8 @@ def _is_intact(store: Store, version: Version) -> bool:
 def _create(
     store: Store, model_folder: Path, lineage: Lineage, tags: Mapping[str, str], plot: Path
 ) -> Version:
+    from petgate.registry.display import log_training, show_training
+
     client, task, recipe = store.client, lineage.task, tags["recipe"]
     highest = _highest_number(store, task)
     from_lineage = {
@@ -229,6 +214,10 @@ def _create(
 
 def _highest_number(store: Store, task: str) -> int:
     """That any version of the task has ever had, by the history and by the names of the runs."""
+    from mlflow.entities import ViewType
+
+    from petgate.registry.display import MOST_RUNS
+
     runs = store.client.search_runs(
         [store.experiment(task)], run_view_type=ViewType.ALL, max_results=MOST_RUNS
     )
@@ -254,6 +243,22 @@ def read_receipts(root: Path) -> dict[str, Version]:
     return receipts
 
 
+def drop_stale_receipts(root: Path) -> None:
+    """Delete each that `register` would not write again, so that DVC runs only those stages."""
+    standing = {}
+    with suppress(BadInput):  # `register` will say what is wrong, once the models are trained
+        if (receipts := read_receipts(root)) and (store := Store(root)):
+            standing = {
+                recipe: version
+                for recipe, version in receipts.items()
+                if version == _first_with(store, version.task, version.sha256)
+                and (store.shared or version == find(store, version.recipe, version.task))
+            }
+    for path in _folder(root).glob("*.json"):
+        if path.stem not in standing:
+            path.unlink()
+
+
 def has_trained(root: Path, recipe: str) -> bool:
     """A failed registration leaves no receipt, since DVC deletes a stage's outputs before it runs."""
     return any(folder.name == recipe for folder in root.glob("results/models/*"))
@@ -265,6 +270,10 @@ def _folder(root: Path) -> Path:
 
 def package(model_folder: Path, lineage: Lineage, out: Path) -> None:
     """Wrap a model's files, without pickle, for `mlflow.pyfunc.load_model`. They end up in `out/data/`."""
+    import mlflow.pyfunc
+    from mlflow.models import ModelSignature
+    from mlflow.types import ParamSchema, ParamSpec, Schema, TensorSpec
+
     signature, shape = SIGNATURES[lineage.task], (-1, -1, -1)
     names = ["pet" if signature.corrected else "nac", *["ct"] * signature.takes_ct]
     inputs = [TensorSpec(np.dtype(np.float32), shape, name) for name in names]

@@ -23,11 +23,14 @@ from petgate.imaging.units import Gives
 from petgate.models.lineage import Lineage
 from petgate.models.model import TASKS
 from petgate.outputs import OutputKind, header_pattern, require_replaceable, starts_like, writing
+from petgate.registry.history import read_history
+from petgate.registry.promotion import load_evaluation
+from petgate.registry.store import Store
+from petgate.registry.versions import Version, all_versions, find, is_pretrained, read_receipts
 from petgate.workflows.results import require_existing
 from petgate.workflows.workspace import Workspace
 
 if TYPE_CHECKING:
-    from petgate.registry.versions import Version
     from petgate.workflows.trial import Trial
 
 PAGE = "comparison.html"
@@ -41,7 +44,7 @@ class Compared:
     recipe: str
     verdict: Verdict | None
     metrics: pd.DataFrame | None
-    version: "Version | None" = None
+    version: Version | None = None
     champion: bool = False
     pretrained: bool = False
     versions_tried: int | None = None  # on the hold-out of its verdict, where a registry counts them
@@ -102,10 +105,6 @@ def compare_experiment(workspace: Workspace, models: Sequence[str]) -> list[Comp
 
 def compare(workspace: Workspace, models: Sequence[str] = ()) -> list[Compared]:
     """The named models; or else each recipe's newest version, and the champions."""
-    from petgate.registry.history import read_history
-    from petgate.registry.promotion import load_evaluation
-    from petgate.registry.store import Store
-    from petgate.registry.versions import all_versions, find, is_pretrained, read_receipts
 
     store = Store(workspace.root)
     histories, known = {task: read_history(store, task) for task in TASKS}, all_versions(store, *TASKS)
@@ -135,12 +134,12 @@ def compare(workspace: Workspace, models: Sequence[str] = ()) -> list[Compared]:
     return standings
 
 
-def best_that_passed(standings: Sequence[Compared]) -> list["Version"]:
+def best_that_passed(standings: Sequence[Compared]) -> list[Version]:
     """One for each task that has any."""
     return best([s for s in standings if s.verdict and s.verdict.verdict == "pass"])
 
 
-def best(standings: Sequence[Compared]) -> list["Version"]:
+def best(standings: Sequence[Compared]) -> list[Version]:
     """Of each task, the evaluated version with the lowest error, whatever its verdict."""
     errors = {
         one.version: results_of(one.verdict).error() for one in standings if one.verdict and one.version

@@ -1,4 +1,4 @@
-"""The stages of `dvc.yaml`, and promotion. MLflow is slow to import, so only those that need it do."""
+"""The stages of `dvc.yaml`, and promotion."""
 
 import json
 import re
@@ -6,7 +6,6 @@ import shutil
 from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import petgate.evaluation
 from petgate import hashing
@@ -18,16 +17,18 @@ from petgate.models.lineage import Lineage, train_model
 from petgate.models.model import SIGNATURES, TASKS
 from petgate.models.stored import trust_code
 from petgate.outputs import INTERNAL, sole_writer, write_text, writing
+from petgate.registry.promotion import Promotion, Standard, promote
+from petgate.registry.store import Store, Unavailable
+from petgate.registry.versions import Version, drop_stale_receipts, find, register, write_receipt
 from petgate.workers import OnProgress, quietly
 from petgate.workflows.workspace import Workspace, in_experiment, policy_for, read_recipe, read_recipes
 
-if TYPE_CHECKING:
-    from petgate.registry.promotion import Promotion
-    from petgate.registry.versions import Version
-
 
 def write_fingerprints(workspace: Workspace) -> None:
-    """Hash what each stage uses but DVC cannot see: code, completed recipes, limits, outside images."""
+    """Hash what each stage uses but DVC cannot see: code, completed recipes, limits, outside images.
+
+    Nor can DVC see the registry. So the receipt of a version that is no longer there is deleted.
+    """
     recipes = read_recipes(workspace)
     # `check` also hashes each recipe's scans.
     columns = {recipe.name: (recipe.kind.task, recipe.kind.columns) for recipe in recipes}
@@ -42,6 +43,10 @@ def write_fingerprints(workspace: Workspace) -> None:
             [task.code_sha256, templates, policy.name, policy.sha256]
         )
     _write_hashes(fingerprints, workspace.results / "fingerprints")
+    if in_experiment():
+        shutil.rmtree(workspace.results / "receipts", ignore_errors=True)
+    else:
+        drop_stale_receipts(workspace.root)
 
 
 def write_split_hashes(workspace: Workspace, cohort: Cohort) -> None:
@@ -102,7 +107,7 @@ def train_recipe(workspace: Workspace, name: str, report: OnProgress = quietly, 
         shutil.rmtree(checkpoints, ignore_errors=True)
 
 
-def register_recipe(workspace: Workspace, name: str) -> "Version | None":
+def register_recipe(workspace: Workspace, name: str) -> Version | None:
     """Find or make a recipe's version. Its receipt changes with the store, so DVC evaluates again.
 
     A model from elsewhere is gathered first. An experiment registers nothing, and its receipt says so.
@@ -114,9 +119,6 @@ def register_recipe(workspace: Workspace, name: str) -> "Version | None":
         receipt = {"experiment": [hashing.of_path(workspace.model_folder(name)), evidence_sha256(scans)]}
         write_text(workspace.results / "receipts" / f"{name}.json", json.dumps(receipt), INTERNAL)
         return None
-    from petgate.registry.store import Store, Unavailable
-    from petgate.registry.versions import register, write_receipt
-
     pointer, tags = workspace.root / "data.dvc", {}
     if pointer.exists() and (md5 := re.search(r"md5: (\S+)", pointer.read_text())):
         tags["cohort_md5"] = md5[1]
@@ -131,12 +133,8 @@ def register_recipe(workspace: Workspace, name: str) -> "Version | None":
     return version
 
 
-def promote_model(workspace: Workspace, model: str, reason: str = "", replace: bool = False) -> "Promotion":
+def promote_model(workspace: Workspace, model: str, reason: str = "", replace: bool = False) -> Promotion:
     """Ask the gate to make a version the champion. `model` is a recipe's name or TASK/VERSION."""
-    from petgate.registry.promotion import Standard, promote
-    from petgate.registry.store import Store
-    from petgate.registry.versions import find
-
     store = Store(workspace.root)
     version = find(store, model, *TASKS)
     standard = Standard(

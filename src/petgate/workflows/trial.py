@@ -3,7 +3,6 @@
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from petgate.cohort.check import require_checked
 from petgate.evaluation.gate import Policy
@@ -15,13 +14,12 @@ from petgate.imaging.units import Gives
 from petgate.models.lineage import Lineage
 from petgate.models.model import kind_named
 from petgate.models.stored import StoredModel
+from petgate.registry.promotion import record_evaluation, record_trial, scored_scans
+from petgate.registry.store import Store
+from petgate.registry.versions import Version, opened
 from petgate.workers import OnProgress, quietly, threads
 from petgate.workflows.cluster import open_workers
 from petgate.workflows.workspace import Workspace, in_experiment, policy_for
-
-if TYPE_CHECKING:
-    from petgate.registry.store import Store
-    from petgate.registry.versions import Version
 
 
 @dataclass(frozen=True)
@@ -46,14 +44,11 @@ class Trial:
         )
         if not (owner := self._owner(holdout)) or evaluation.verdict.split:
             return evaluation
-        from petgate.registry.store import Store
 
         return self._counted(evaluation, Store(owner.root), None)
 
-    def of_version(self, store: "Store", version: "Version") -> Evaluation:
+    def of_version(self, store: Store, version: Version) -> Evaluation:
         """The files come from the registry, so that what is scored is what would be served."""
-        from petgate.registry.promotion import scored_scans
-        from petgate.registry.versions import opened
 
         with opened(store, version) as (model, lineage):
             holdout, policy = self._prepare(task_named(version.task))
@@ -97,8 +92,7 @@ class Trial:
             evaluation = evaluate(candidate, holdout, policy, self.report, workers)
         return evaluation if self.figures else evaluation.without_pictures()
 
-    def _counted(self, evaluation: Evaluation, store: "Store", version: "Version | None") -> Evaluation:
-        from petgate.registry.promotion import record_evaluation, record_trial
+    def _counted(self, evaluation: Evaluation, store: Store, version: Version | None) -> Evaluation:
 
         if self.official and version:
             return replace(evaluation, versions_tried=record_evaluation(store, version, evaluation))
