@@ -6,6 +6,44 @@
 FOLDER holds an exam's PET_AC and CT as DICOM folders. Without a CT, the body is outlined on the PET, as
 `petgate import` does. Each case is a part of an exam, written as a row of a cohort and judged by `check`
 itself under the shipped suite. The limits were set on the cases of seeds 100 and 200, and one on 300.
+
+A case is a whole scan, its top 16 to 34 cm, or any 16 to 45 cm. Half of the simulated cases have an organ
+map; the others, and the real ones, are outlined on the CT. Head rest, table and blanket are as dense as
+tissue and touch the patient. The cells count the cases refused: of 10 simulated patients (6 minutes of one
+core), of one PET/CT of ACRIN 6668 in 5 rounds, and of one PET of Soft-tissue-Sarcoma in 4.
+
+    Well aligned, with                       Simulated  ACRIN 6668  Soft-tissue-Sarcoma
+    Nothing added                            0/30       0/15        0/12
+    A tumour of SUV 15 to 60 under the skin  0/30       0/15        0/12
+    A head rest, 1 to 3 cm                   0/30       0/15        0/12
+    A table, 1.5 to 4 cm                     2/30       0/15        0/12
+    A blanket, 0.5 to 2 cm                   0/30       1/15        0/12
+    A narrow CT                              1/30       0/15        1/12
+    A short CT                               0/30       0/15        0/12
+    Arms moved since the CT                  0/30       0/15        0/12
+    A deep breath in the CT                  0/30       0/15        0/12
+    Tumour, head rest and one more           1/30       0/15        0/12
+    Resolved lesions still drawn             3/30       2/15        1/12
+    False alarms                             7/330      3/165       2/132
+
+    Misplaced                                 Simulated  ACRIN 6668  Soft-tissue-Sarcoma
+    By 5 mm, which is allowed                 0/60       1/30        0/24
+    By 12 mm, left-right                      19/20      10/10       8/8
+    By 12 mm, front-back                      19/20      10/10       8/8
+    By 12 mm, head-foot                       15/20      8/10        8/8
+    By 20 or 40 mm, left-right or front-back  80/80      40/40       32/32
+    By 20 or 40 mm, head-foot                 38/40      20/20       16/16
+    Flipped, on any axis                      60/60      30/30       24/24
+    Another patient's, centred on this one    27/30
+    Lesions, by 20 mm                         53/58
+    Lesions, flipped                          53/55
+
+Every miss of a head-foot shift is in a part of a scan, where few edges face that way. The sarcoma exam has no
+CT, so its outline is the PET's own, which makes it the easier test. No real head-and-neck exam was measured.
+
+The limits were set on other simulated patients and on other parts of the ACRIN exam, except for the 60%,
+which was chosen on these cases. On 10 further simulated patients, `check` refused 6 of 330 aligned cases and
+28 of 30 masks of another patient. A simulated case takes 0.3 seconds on one core of an AMD EPYC.
 """
 
 import sys

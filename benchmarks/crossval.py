@@ -4,6 +4,10 @@ python benchmarks/crossval.py [ITERATIONS]
 
 It needs two idle cores. The grid is the smoke profile's, and the UNET's budget is tiny. Each time is of the
 whole command, in a workspace whose MLflow store exists. The last two runs are not timed, and share the cores.
+
+With 10 iterations, all four runs give the same tables and weights to the byte, and the kill redoes no
+finished fold. The command is 1.75 times as fast on two workers as on one (51 s and 89 s). Starting up, about
+10 s, is what keeps that from 25/13.
 """
 
 import os

@@ -4,6 +4,29 @@
 
 Each trial draws the metrics of a hold-out of 10 patients (3 visits, 2 lesions a visit) and hands them to the
 gate's own rules under the default policy.
+
+These are simulated numbers, not images: SNR and CNR spread as in the paper, and a proportional error whose
+variance is half the patient's and half the reading's. The cells are the per cent of 5,000 trials that pass,
+which take 5 minutes. SNR −10% and CNR ±10% come within 3.2 points of SNR +10%.
+
+    True bias  Error SD  Rule 2  Rule 3  Both
+    none       2%        91.4    100.0   91.4
+    none       5%        92.0    100.0   92.0
+    none       10%       91.9    82.4    76.7
+    SNR +10%   2%        0.1     0.1     0.0
+    SNR +10%   5%        0.3     3.9     0.0
+    SNR +10%   10%       10.5    6.2     2.2
+    SNR +10%   20%       60.2    1.0     1.0
+    both +12%  5%        0.0     0.0     0.0
+    both +12%  30%       54.6    0.0     0.0
+
+Rule 2 alone would pass over half of the noisy, biased models. Rule 3 alone, as in the `equivalence` policy,
+passes up to 6.2% of models exactly at a limit, a little over its nominal 5%. Rule 1, in one VOI, by true ME:
+
+    Error SD  ME 3%  ME 4%  ME 5%  ME 6%
+    1%        100.0  49.2   0.0    0.0
+    3%        92.0   49.2   7.9    0.3
+    6%        75.8   50.3   24.1   8.2
 """
 
 import sys

@@ -1,6 +1,17 @@
 """How well the physics corrects simulated scans when it is given the true attenuation and scatter.
 
 python benchmarks/inversion.py [SCANNER ...] [--patients 3]
+
+These are PSNRs with `--patients 2`, each lesion counted at 50 dB at most. The simulator shares its projector
+and its model of scatter with the inversion, which flatters them.
+
+    Scanner    Voxels, mm       OSEM, filter  TOF     Lesions, dB  Liver, dB  Heart, dB
+    `demo`     5.5 × 5.5 × 6.5  2 × 16, 6 mm  380 ps  46.5         37.3       44.7
+    `untimed`  5.5 × 5.5 × 6.5  2 × 16, 6 mm  None    45.6         34.9       42.2
+    `sharp`    4.1 × 4.1 × 5    3 × 21, 4 mm  None    41.2         33.5       38.0
+
+In trials on one patient, lesions reached 43 dB on `digital` (3.65 mm, 4 × 5, 4 mm, 214 ps), and only 26 dB
+with the `paper` protocol, whose AC has TOF and whose NAC has none.
 """
 
 import argparse

@@ -1,4 +1,4 @@
-"""Figures of docs/fepu.md. Each mode takes a trained model's folder, such as results/models/fepu.
+"""Figures of the FEPU model. Each mode takes a trained model's folder, such as results/models/fepu.
 
 speed MODEL       seconds and memory of `petgate label` on a PET/CT of the paper's size; run in a workspace
 scanners MODEL    accuracy on fresh simulated patients, on the demo's scanner and on others

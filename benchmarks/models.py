@@ -4,6 +4,15 @@ python benchmarks/models.py inference [--profile paper]    against MONAI's slidi
 python benchmarks/models.py training [--profile demo]      seconds an iteration, for each recipe
 
 Speed does not depend on the weights' values, so the networks of patches are untrained.
+
+`inference` corrects a simulated scan of 192 × 192 × 263 voxels. MONAI's sliding window has the same network
+and patches of 72 × 72 × 32, over the whole image; much of the gain comes from leaving out the air. The
+paper's overlap is timed on one of its 30 layers of patches, and scaled. On two cores of an AMD EPYC, in under
+0.9 GB:
+
+    Seconds                  MONAI, overlap 0.25  The paper's overlap  Slabs  Slabs against those two
+    cyclegan, `paper` width  37.7                 714                  10.3   3.7×, 70×
+    cyclegan, width 8        8.5                  179                  2.3    3.7×, 78×
 """
 
 import argparse

@@ -1,6 +1,10 @@
 """Time reading a PET series into an SUV volume against SimpleITK reading the same folder.
 
 python benchmarks/read_dicom.py FOLDER
+
+On one core of an AMD EPYC, the 267 slices of `sts-001` take 0.60 of SimpleITK's time, or 0.85 if SimpleITK is
+handed the files in order. A multi-frame file takes about as long as its classic slices, which is about four
+times as long as SimpleITK takes for that file.
 """
 
 import argparse

@@ -3,6 +3,43 @@
 python benchmarks/realism.py exam FOLDER    FOLDER holds the DICOM series PET_NAC, PET_AC and CT
 python benchmarks/realism.py anatomy        the sizes and places of organs, beside real patients'
 python benchmarks/realism.py grid demo      one of smoke, demo and paper
+
+exam
+----
+The real AC and CT of `acrin-042` go through the simulator's projector without added noise, and the NAC that
+comes out is compared with the real one inside the body. The real AC already has its scanner's blur and
+filter, so the simulator's are off, except in the fourth row.
+
+    Image                                                Correlation with the real NAC  Sum / real sum
+    Reprojected, default scatter (29% in this patient)   0.973                          1.02
+    Reprojected, 15% scatter                             0.973                          0.90
+    Reprojected, 35% scatter                             0.971                          1.09
+    Reprojected, default scatter, blurred a second time  0.951                          1.02
+    The real AC itself                                   0.706                          10.63
+
+This tests the physics without time of flight. The scatter's width, counts, tissue uptake, lung density and
+bed were chosen with this exam in view, so no result on it is independent evidence.
+
+anatomy
+-------
+150 simulated patients, beside 150 whole-body FDG patients of autoPET (Gatidis et al.), whose organs were
+model-labelled with TotalSegmentator.
+
+    5th, 50th and 95th percentiles       Real              Simulated
+    Lungs, mL                            1963, 3258, 5598  1979, 3382, 5468
+    Lung height, mm                      198, 231, 278     208, 234, 266
+    Liver, mL                            1047, 1601, 2409  1135, 1637, 2311
+    Bladder, mL                          56, 123, 313      55, 134, 312
+    Bladder width, mm                    59, 81, 106       55, 77, 110
+    Brain above the lungs' centre, mm    256, 297, 335     263, 298, 334
+    Bladder below the lungs' centre, mm  376, 415, 462     362, 408, 448
+
+grid
+----
+`grid demo --patients 4`, on one thread of an AMD EPYC, takes 2.7 s a scan and 0.85 GB. The medians are a
+liver SUVbw of 2.3, a liver CoV of 16% and a NAC/AC correlation of 0.86; `acrin-042`, scanned after 159
+minutes, has a CoV of about 24% and a correlation of 0.71. Without time of flight a scan takes about 0.7 s,
+and one of the `paper` profile about 30 s and several GB.
 """
 
 import argparse

@@ -1,6 +1,10 @@
 """Scoring's speed against plain NumPy, and its memory against the number of scans.
 
 python benchmarks/scoring.py
+
+It scores a simulated scan of 192×192×300 voxels and 11 VOIs. On two cores of an AMD EPYC that is 2.9 times as
+fast as masking the volume for each VOI and metric in NumPy, though it adds SUVpeak, SNR, CNR and the search
+of the whole image for foci and lesions. On one thread the peak is 260 MB, for 3 scans and for 30.
 """
 
 import tempfile

@@ -5,6 +5,21 @@
 A promotion needs two versions that pass the gate. So each applies a known gain to the tests' phantoms, and
 also runs the demo's UNET, whose output it multiplies by zero: it passes, and costs what that network costs.
 Exits with 1 if a target is missed.
+
+Eight clients send block phantoms of 96×96×120 voxels 200 times to a queue of 6, and `promote` runs after the
+hundredth answer. On two shared cores of an AMD EPYC, with one thread for torch:
+
+- Answers that equal `petgate correct` by the version that they name: 200 of 200: 111 by the old champion, 89
+  by the new.
+- Sent after the promotion, and answered by the old champion: 0.
+- Other replies: 218, each a 503 with `Retry-After`.
+- `/health`: 113 of 113 answered: median 0.03 s.
+- The server's memory: 615 MB over the first 25 answers, 616 MB over the last 25.
+- A request, against reading, correcting and writing in one process: 1.05× in CPU time (0.354 s and 0.342 s),
+  and 1.05× by the clock; the median of 15 alternating pairs.
+
+With an MLflow store other than SQLite, each request also asks the registry for the champion. On SQLite that
+takes 40 ms, and is done only after a write.
 """
 
 import argparse

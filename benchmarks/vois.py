@@ -1,4 +1,20 @@
-"""Automatic VOIs against true masks: `python benchmarks/vois.py RECIPE`, after `petgate demo`."""
+"""Automatic VOIs against true masks: `python benchmarks/vois.py RECIPE`, after `petgate demo`.
+
+It scores the demo's simulated hold-out again without its masks, in 7 minutes. For `physics`, each cell has
+the figure with the true masks and then with automatic ones:
+
+              Body        Brain       Lung        Heart       Kidneys     Liver       Lesions
+    ME, %     −0.4, −0.4  +0.2, −0.1  −0.5, −0.8  −1.4, −1.9  −0.1, −0.2  −1.0, −1.2  −0.9, −0.5
+    PSNR, dB  48.3, 48.3  31.1, 32.8  36.5, 29.1  35.3, 36.1  39.6, 39.5  33.8, 31.7  31.1, 30.8
+
+So the model fails three more checks: the lung's PSNR, and the lesions' SNR and CNR, which are 2% and 1% low.
+`selftest` still refuses all 13 known-bad predictions.
+
+The rule for small lesions came from this hold-out. The others were set on 35 other simulated patients, and on
+the real exam `acrin-042`. There a model that looked at the pictures found every organ's VOI inside its organ,
+and the tumours in the chest and the neck among the lesions; so were three spots of bowel and a calyx. No
+other real scan has been tried. It takes under a second a scan.
+"""
 
 import subprocess
 import sys

@@ -20,8 +20,12 @@ def inline(page, *kinds):
     return [child for token in tokens(page) for child in token.children or () if child.type in kinds]
 
 
+def fences(page):
+    return [token for token in tokens(page) if token.type == "fence"]
+
+
 def blocks(page, *languages):
-    return [token.content for token in tokens(page) if token.type == "fence" and token.info in languages]
+    return [token.content for token in fences(page) if token.info in languages]
 
 
 def shell_blocks(page):

@@ -97,7 +97,7 @@ def postgres():
 
 @contextlib.contextmanager
 def running(artifacts):
-    """The server's command is that of docs/shared-registry.md."""
+    """The server's command is that of docs/department.md."""
     with postgres() as folder, (artifacts / "server.log").open("w") as log:
         Registry("", folder, artifacts, None).sql("CREATE DATABASE mlflow")
         with socket.create_server(("127.0.0.1", 0)) as free:

@@ -150,7 +150,7 @@ def test_the_examples_in_the_manual_run_and_record_nothing(here, capsys):
     phantoms.save_predictions(STUDIES[:10], here / "predictions", lambda image, study: 1.1 * image)
     before, names = command("history", "--all", "--json", cwd=here).output, {}
     exec(
-        "\n".join(re.findall(r"```python\n(.*?)```", (phantoms.ROOT / "docs/api.md").read_text(), re.S)),
+        re.findall(r"```python\n(.*?)```", (phantoms.ROOT / "docs/reference.md").read_text(), re.S)[0],
         names,
     )
     assert tuple(names["table"].loc[0, ["me", "nmse"]]) == pytest.approx((5, 0.25), rel=1e-4)

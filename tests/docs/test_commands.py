@@ -1,5 +1,7 @@
 """The manual's commands against the real command line."""
 
+import runpy
+
 import manual
 import pytest
 import typer.main
@@ -44,9 +46,15 @@ def test_a_command_in_a_code_block_parses(words):
 def test_a_command_in_the_prose_exists_with_its_options(page):
     for span in manual.inline(page, "code_inline"):
         first, *rest = span.content.removeprefix("petgate ").replace("[", " ").replace("]", " ").split()
-        if first in COMMANDS or (span.content.startswith("petgate ") and first != "--help"):
+        if first in COMMANDS or (span.content.startswith("petgate ") and not first.startswith("--")):
             known = {name for one in COMMANDS[first].params for name in (*one.opts, *one.secondary_opts)}
             assert {word for word in rest if word.startswith("--")} <= known | {"--help"}, span.content
+
+
+def test_the_command_reference_is_as_the_commands_would_write_it():
+    page = (manual.ROOT / "docs/reference.md").read_text("utf-8")
+    assert runpy.run_path(manual.ROOT / "docs/commands.py")["page"]() == page, "Run python docs/commands.py"
+    assert [name for name in SHOWN if f"\n### `petgate {name}" not in page] == []
 
 
 @pytest.mark.parametrize("name", SHOWN)

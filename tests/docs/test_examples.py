@@ -1,4 +1,4 @@
-"""The manual's YAML, CSV and Python, through the product's own readers. tests/test_api.py runs api.md."""
+"""The manual's YAML, CSV and Python, through the product's own readers. tests/test_api.py runs the API's."""
 
 import ast
 import json
@@ -35,7 +35,7 @@ def test_the_recipes_load_and_the_network_among_them_builds(tmp_path):
     shutil.copytree(ROOT / "pipelines", tmp_path / "pipelines")
     shutil.copy(ROOT / "params.yaml", tmp_path)
     (tmp_path / "models").mkdir()
-    [code] = manual.blocks("docs/pipeline.md", "python")
+    [code] = manual.blocks("docs/own-model.md", "python")
     network, recipes = written(tmp_path / "models/mine.py", code), {}
     for block in (
         block for page in manual.PAGES for block in manual.blocks(page, "yaml") if "network:" in block
@@ -53,32 +53,26 @@ def test_the_follow_up_limits_extend_the_default_policy(tmp_path):
 
 
 def test_the_structure_names_load(tmp_path):
-    [block] = manual.blocks("docs/import.md", "yaml")
+    [block] = manual.blocks("docs/data.md", "yaml")
     assert read_name_map(written(tmp_path / "names.yaml", block)).role_of("NIERE_LI") == "kidney_left"
 
 
 def test_the_slurm_settings_load(tmp_path):
     from petgate.workflows.cluster import Slurm
 
-    [block] = manual.blocks("docs/clusters.md", "yaml")
+    [block] = manual.blocks("docs/department.md", "yaml")
     assert read_settings(written(tmp_path / "slurm.yaml", block), Slurm).setup == ("module load cuda",)
 
 
 def test_the_cohort_table_loads(tmp_path):
-    [block] = manual.blocks("docs/cohort.md", "")
+    [block] = manual.blocks("docs/reference.md", "csv")
     [scan] = read_cohort(written(tmp_path / "cohort.csv", block)).scans
     assert (scan.patient, scan.split, scan.ac) == ("007", "holdout", tmp_path / "007/ac.nii.gz")
 
 
-def test_the_simulators_example_gives_an_exam_on_its_grid():
-    names = {}
-    exec("\n".join(manual.blocks("docs/simulator.md", "python")), names)
-    assert names["exam"].nac.shape[:2] == (96, 96)
-
-
 def test_the_new_rule_and_the_new_kind_need_no_edit_beyond_those_shown(gated, other_petgate):
-    rule, kind = manual.blocks("docs/architecture.md", "python")
-    [entry] = manual.blocks("docs/architecture.md", "yaml")
+    rule, kind = manual.blocks("docs/contributing.md", "python")
+    [entry] = manual.blocks("docs/contributing.md", "yaml")
     for file, addition in (
         (other_petgate / "evaluation/attenuation/rules.py", rule),
         (gated / "evaluation/default.yaml", entry.replace("0.95", "0.99")),
@@ -87,9 +81,10 @@ def test_the_new_rule_and_the_new_kind_need_no_edit_beyond_those_shown(gated, ot
         written(file, f"{file.read_text()}\n{addition}")
     written(other_petgate / "models/gain.py", kind)
     written(gated / "models/linear.yaml", "kind: gain\n")
-    for command in ("train", "linear"), ("evaluate", "linear", "--no-figures"):
-        result = run("petgate", *command, cwd=gated)
-        assert result.status == 0, result.output
+    lines = ["train", "linear"], ["evaluate", "linear", "--no-figures"]
+    both = f"for words in {lines}: app(words, standalone_mode=False)"
+    result = run("python", "-c", f"from petgate.cli.main import app\n{both}", cwd=gated)
+    assert result.status == 0, result.output
     # That workspace's NAC goes as the root of its AC, which no gain undoes.
     results = gated / "results/evaluations/linear"
     checks = json.loads((results / "verdict.json").read_text())["checks"]

@@ -35,9 +35,7 @@ def test_the_readme_links_to_every_page():
     assert {page for page in manual.PAGES if page.startswith("docs/")} - linked == set()
 
 
-def test_the_manual_names_only_benchmarks_that_exist_and_its_list_has_them_all():
-    scripts = {script.name for script in ROOT.glob("benchmarks/*.py")}
-    named = {
-        page: set(re.findall(r"benchmarks/(\w+\.py)", (ROOT / page).read_text())) for page in manual.PAGES
-    }
-    assert named["docs/benchmarks.md"] == set().union(*named.values()) == scripts
+@pytest.mark.parametrize("page", manual.PAGES)
+def test_the_manual_names_only_scripts_that_exist(page):
+    named = re.findall(r"\b(?:benchmarks|docs|tests|models/examples)/[\w/]+\.py", (ROOT / page).read_text())
+    assert [script for script in named if not (ROOT / script).exists()] == []
