@@ -10,8 +10,8 @@ from manual import ROOT
 
 def links(page):
     """The file and anchor of each relative link or picture."""
-    for token in manual.inline(page, "link_open", "image"):
-        target = token.attrs.get("href") or token.attrs["src"]
+    targets = [one.attrs.get("href") or one.attrs["src"] for one in manual.inline(page, "link_open", "image")]
+    for target in targets + re.findall(r'<img src="([^"]+)', (ROOT / page).read_text("utf-8")):
         if not re.match(r"\w+:", target):
             file, _, anchor = target.partition("#")
             yield (os.path.normpath(Path(page).parent / file) if file else page), anchor

@@ -48,7 +48,7 @@ def test_the_first_result_is_an_insufficient_verdict_and_a_marked_image(workspac
     assert unsuccessful(results) == {"petgate promote unet": 3}
     assert "has the verdict 'insufficient'" in results["petgate promote unet"].text
     assert results["petgate models"].text.count("insufficient") == 5
-    assert "unpromoted" in read_nifti(workspace / "corrected.nii.gz").provenance.marks
+    assert "unpromoted" in read_nifti(workspace / "results/corrected.nii.gz").provenance.marks
 
 
 def test_each_way_to_bring_a_model_ends_in_a_verdict(gated):
