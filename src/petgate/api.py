@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 
 from petgate.cohort.manifest import Scan
 from petgate.cohort.study import Study, numbered_lesions, require_organs
-from petgate.errors import BadInput, Refused
+from petgate.errors import BadInput, Refused, require_existing
 from petgate.evaluation.attenuation.maps import MAP_COLUMNS
 from petgate.evaluation.attenuation.scoring import METRIC_COLUMNS, VoiScorer
 from petgate.evaluation.report import Evaluation
@@ -29,7 +29,7 @@ from petgate.registry.deployment import Deployment, chosen_version
 from petgate.registry.history import read_history
 from petgate.registry.store import Store
 from petgate.registry.versions import Version, find
-from petgate.workflows.results import require_existing, require_result_place, write_result
+from petgate.workflows.results import require_result_place, write_result
 from petgate.workflows.trial import Trial
 from petgate.workflows.workspace import Workspace, policy_for
 

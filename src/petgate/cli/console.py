@@ -5,15 +5,25 @@ import textwrap
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import zip_longest
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 from rich import box
 from rich.console import Console
 from rich.padding import Padding
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 from rich.table import Table
 from rich.text import Text
+
+from petgate.errors import require_existing
+
+
+def existing(paths: Path | list[Path] | None) -> Path | list[Path] | None:
+    """The callback of a path to read, which is so refused before anything slow is imported."""
+    for path in paths if isinstance(paths, list) else filter(None, [paths]):
+        require_existing(path)
+    return paths
+
 
 MODEL_HELP = "A recipe's name (its newest version), or TASK/VERSION such as attenuation/2."
 
@@ -59,6 +69,8 @@ def new_table(*headers: str, title: str | None = None) -> Table:
 @contextmanager
 def tracker(label: str) -> Iterator[Callable[[int, int], None]]:
     """Yield `report(done, total)`: a bar on a terminal, and a line at each quarter in a log."""
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
     columns = TextColumn(label, markup=False), BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()
     with Progress(*columns, console=_stderr, disable=not _stderr.is_terminal) as bar:
         task = bar.add_task(label, total=None)

@@ -13,6 +13,7 @@ from petgate.cli.console import (
     PolicyOption,
     Reason,
     console,
+    existing,
     new_table,
     print_history,
     tracker,
@@ -123,7 +124,9 @@ def history(
 
 
 def selftest(
-    cohort: Annotated[Path | None, typer.Option(help="A cohort.csv other than the workspace's.")] = None,
+    cohort: Annotated[
+        Path | None, typer.Option(callback=existing, help="A cohort.csv other than the workspace's.")
+    ] = None,
     policy: PolicyOption = None,
     task: Annotated[
         str | None,

@@ -62,9 +62,11 @@ def _remove_what_was_left(
         bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show it and exit.")
     ] = False,
 ) -> None:
-    from petgate.outputs import remove_abandoned
+    places = [place for place in (Path(tempfile.gettempdir()), Path()) if any(place.glob(".partial-*"))]
+    if places:
+        from petgate.outputs import remove_abandoned  # whose locks are slow to import
 
-    remove_abandoned([Path(tempfile.gettempdir()), Path()])
+        remove_abandoned(places)
 
 
 def main() -> None:

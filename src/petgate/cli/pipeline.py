@@ -12,6 +12,7 @@ from petgate.cli.console import (
     PolicyOption,
     WorkersOption,
     console,
+    existing,
     print_comparison,
     print_table,
     print_verdict,
@@ -66,9 +67,12 @@ def register(recipe: Annotated[str, typer.Argument(help="A file of models/, with
 
 def evaluate(
     model: Annotated[str | None, typer.Argument(help=MODEL_HELP)] = None,
-    cohort: Annotated[Path | None, typer.Option(help="A cohort.csv other than the workspace's.")] = None,
+    cohort: Annotated[
+        Path | None, typer.Option(callback=existing, help="A cohort.csv other than the workspace's.")
+    ] = None,
     predictions: Annotated[
-        Path | None, typer.Option(help="In place of a model: a folder of PATIENT_VISIT.nii.gz.")
+        Path | None,
+        typer.Option(callback=existing, help="In place of a model: a folder of PATIENT_VISIT.nii.gz."),
     ] = None,
     gives: Annotated[Gives, typer.Option(metavar="WHAT", help=_GIVES)] = "ac",
     out: Annotated[
@@ -134,11 +138,14 @@ def compare(
         list[str] | None,
         typer.Argument(help="Recipes or versions. Otherwise each recipe's newest, and the champions."),
     ] = None,
-    cohort: Annotated[Path | None, typer.Option(help="For --predictions. Otherwise the workspace's.")] = None,
+    cohort: Annotated[
+        Path | None, typer.Option(callback=existing, help="For --predictions. Otherwise the workspace's.")
+    ] = None,
     predictions: Annotated[
         list[Path] | None,
         typer.Option(
-            help="In place of models: a folder of PATIENT_VISIT.nii.gz. Give it once for each tool."
+            callback=existing,
+            help="In place of models: a folder of PATIENT_VISIT.nii.gz. Give it once for each tool.",
         ),
     ] = None,
     gives: Annotated[
@@ -224,7 +231,9 @@ def pretrain(
     anatomy_iterations: Annotated[
         int | None, typer.Option(min=0, help="For physics: before those, which learn no image.")
     ] = None,
-    start: Annotated[Path | None, typer.Option(metavar="FILE", help="Weights to go on from.")] = None,
+    start: Annotated[
+        Path | None, typer.Option(callback=existing, metavar="FILE", help="Weights to go on from.")
+    ] = None,
     first: Annotated[
         int | None, typer.Option(min=1, help="The first patient's number. Otherwise the first that is new.")
     ] = None,

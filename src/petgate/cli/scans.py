@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from petgate.cli.console import console, new_table, print_findings, progress, tracker
+from petgate.cli.console import console, existing, new_table, print_findings, progress, tracker
 from petgate.cli.public import print_collections, print_public_exams
 from petgate.errors import BadInput
 from petgate.imaging.units import Formula, Units
@@ -34,11 +34,14 @@ _WANTED = {"nac": "NAC", "ac": "AC", "ct": "CT", "organs": "organs", "lesions": 
 def import_scans(
     source: Annotated[
         Path,
-        typer.Argument(help="A folder or .zip of DICOM, PET-BIDS or autoPET; or a .csv that lists files."),
+        typer.Argument(
+            callback=existing,
+            help="A folder or .zip of DICOM, PET-BIDS or autoPET; or a .csv that lists files.",
+        ),
     ],
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Read and report; write nothing.")] = False,
     names: Annotated[
-        Path | None, typer.Option(help="YAML that maps your structure names and labels.")
+        Path | None, typer.Option(callback=existing, help="YAML that maps your structure names and labels.")
     ] = None,
     prefer: Annotated[
         list[str] | None,
@@ -205,7 +208,10 @@ def _show_cohort(report: "ImportReport", dry_run: bool) -> None:
 
 def convert(
     dicom: Annotated[
-        Path, typer.Argument(help="A folder with the series, at any depth; or a multi-frame file.")
+        Path,
+        typer.Argument(
+            callback=existing, help="A folder with the series, at any depth; or a multi-frame file."
+        ),
     ],
     out: Annotated[Path, typer.Argument(help="The .nii.gz to write; a .json goes beside it.")],
     units: Annotated[
@@ -270,7 +276,9 @@ def convert(
 
 
 def check(
-    cohort: Annotated[Path | None, typer.Argument(help="A cohort.csv. Otherwise the workspace's.")] = None,
+    cohort: Annotated[
+        Path | None, typer.Argument(callback=existing, help="A cohort.csv. Otherwise the workspace's.")
+    ] = None,
     hashes: Annotated[bool, typer.Option("--hashes", hidden=True)] = False,
 ) -> None:
     """List every problem of a cohort at once."""

@@ -18,6 +18,7 @@ from petgate.cli.console import (
     AllowUnvalidated,
     NamedModel,
     console,
+    existing,
     new_table,
     print_table,
     tracker,
@@ -40,7 +41,10 @@ _FOR_SUL = "For SUL; replaces a DICOM header's."
 
 
 def correct(
-    nac: Annotated[Path, typer.Argument(help="Uncorrected PET: a NIfTI file in SUVbw, or a DICOM folder.")],
+    nac: Annotated[
+        Path,
+        typer.Argument(callback=existing, help="Uncorrected PET: a NIfTI file in SUVbw, or a DICOM folder."),
+    ],
     out: Annotated[
         Path, typer.Argument(help="A .nii.gz file; or, for DICOM input, a new folder for a DICOM series.")
     ],
@@ -58,7 +62,11 @@ def correct(
     ] = None,
     reference: Annotated[
         Path | None,
-        typer.Option(metavar="AC", help="The exam's CT-corrected PET, for `monitor` to track the error."),
+        typer.Option(
+            callback=existing,
+            metavar="AC",
+            help="The exam's CT-corrected PET, for `monitor` to track the error.",
+        ),
     ] = None,
     batch: _Batch = False,
     dicom: Annotated[
@@ -79,7 +87,11 @@ def correct(
     if mu:
         require_map_place(mu, out, nac)
     result = apply(
-        _deployment("attenuation", model)(), nac, allow_unvalidated=allow_unvalidated, reference=reference
+        _deployment("attenuation", model, lazy=True)(),
+        nac,
+        allow_unvalidated=allow_unvalidated,
+        reference=reference,
+        with_map=bool(mu),
     )
     if mu:
         write_map(result, mu, nac)
@@ -99,7 +111,10 @@ def serve(
         typer.Option(metavar="HOST", help="A host name that clients use; may be repeated. Needs the token."),
     ] = None,
     certificate: Annotated[
-        Path | None, typer.Option(help="For HTTPS: a PEM file with the certificate and its private key.")
+        Path | None,
+        typer.Option(
+            callback=existing, help="For HTTPS: a PEM file with the certificate and its private key."
+        ),
     ] = None,
     queue: Annotated[int, typer.Option(min=1, metavar="N", help="The most scans in hand at once.")] = 8,
     max_upload_mib: Annotated[
@@ -168,12 +183,18 @@ def _listen(port: int, address: str = "127.0.0.1") -> socket.socket:
 
 
 def label(
-    pet: Annotated[Path, typer.Argument(help="Corrected FDG PET: a NIfTI file in SUVbw, or a DICOM folder.")],
+    pet: Annotated[
+        Path,
+        typer.Argument(
+            callback=existing, help="Corrected FDG PET: a NIfTI file in SUVbw, or a DICOM folder."
+        ),
+    ],
     out: Annotated[
         Path, typer.Argument(help="The label map, a .nii.gz; a .csv, .json and .png go beside it.")
     ],
     ct: Annotated[
-        Path | None, typer.Option(help="The exam's CT, on any grid: NIfTI or a DICOM folder.")
+        Path | None,
+        typer.Option(callback=existing, help="The exam's CT, on any grid: NIfTI or a DICOM folder."),
     ] = None,
     model: _ModelOrPretrained = None,
     threshold: Annotated[
@@ -225,7 +246,7 @@ def label(
     require_result_place("fepu", out, pet, ct)
     require_export_places(exports, pet, out)
     result = apply(
-        _deployment("fepu", model)(),
+        _deployment("fepu", model, lazy=True)(),
         pet,
         ct,
         threshold_suv=threshold,
@@ -299,7 +320,7 @@ def monitor(
         raise Refused("\n  ".join(["the scans have drifted from the evidence.", *alarms]))
 
 
-def _deployment(task: str, model: str | None) -> Callable[[], "Deployed"]:
+def _deployment(task: str, model: str | None, lazy: bool = False) -> Callable[[], "Deployed"]:
     """It loads the model at its first call, and again only if the registry has changed."""
     from petgate.models.pretrained import PRETRAINED, deploy_pretrained
     from petgate.workflows.workspace import Workspace
@@ -311,7 +332,7 @@ def _deployment(task: str, model: str | None) -> Callable[[], "Deployed"]:
     from petgate.registry.deployment import Deployment
     from petgate.registry.store import Store
 
-    return Deployment(Store(Workspace.find().root), task, model).current
+    return Deployment(Store(Workspace.find().root), task, model, lazy=lazy).current
 
 
 def _print_foci(result: "Result") -> None:

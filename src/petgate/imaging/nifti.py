@@ -1,18 +1,19 @@
 """NIfTI files in and out."""
 
-import io
 import math
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import nibabel as nib
 import numpy as np
+from isal import igzip, isal_zlib
 from nibabel.filebasedimages import ImageFileError
-from nibabel.openers import ImageOpener
 from nibabel.spatialimages import HeaderDataError
+from nibabel.volumeutils import apply_read_scaling
 from nibabel.wrapstruct import WrapStructError
 from numpy.typing import NDArray
 from pydantic import BaseModel
@@ -24,7 +25,16 @@ SUFFIXES = (".nii", ".nii.gz")
 _MM_PER_UNIT = {1: 1000.0, 3: 0.001}  # metres and microns; anything else is taken as millimetres
 #: A quaternion in float32 loses about this much of a direction; forms that differ by more are at odds.
 _FORM_TOLERANCE_MM = 0.05
-_UNREADABLE = (ImageFileError, HeaderDataError, WrapStructError, OSError, EOFError, ValueError, zlib.error)
+_UNREADABLE = (
+    ImageFileError,
+    HeaderDataError,
+    WrapStructError,
+    OSError,
+    EOFError,
+    ValueError,
+    zlib.error,
+    isal_zlib.error,
+)
 _CHUNK_BYTES = 1 << 22
 _DESCRIPTION_BYTES = 79
 #: `descrip` is too short for all of a provenance. The rest is JSON in a comment extension that starts so.
@@ -89,7 +99,8 @@ def write_nifti(volume: Volume, path: Path, written_by: str | None = None) -> No
         content = extension.model_dump_json(exclude_none=True).encode()
         image.header.extensions.append(nib.nifti1.Nifti1Extension(_COMMENT, content))
     path.parent.mkdir(parents=True, exist_ok=True)
-    nib.save(image, path)
+    with _opened(path, "wb") as stream:
+        image.to_stream(stream)
 
 
 def read_provenance(path: Path) -> Provenance | None:
@@ -138,17 +149,27 @@ def _require_one_volume(image: nib.Nifti1Image, path: Path) -> None:
 
 
 def _voxels(image: Any, path: Path) -> NDArray[Any]:
-    # nibabel would allocate what the header claims and stop short of gzip's checksum. Reading in chunks
-    # to the end spends memory only on data that exists, and notices a flipped bit.
-    claimed = image.dataobj.offset + math.prod(image.shape) * image.get_data_dtype().itemsize
-    buffer = io.BytesIO()
-    with ImageOpener(str(path)) as stream:
-        while buffer.tell() <= claimed and (chunk := stream.read(_CHUNK_BYTES)):
-            buffer.write(chunk)
-    if buffer.tell() < claimed:
-        raise EOFError
-    buffer.seek(0)
-    return np.asarray(type(image).from_stream(buffer).dataobj)
+    # nibabel would fill what the header claims and stop short of gzip's checksum. Reading to the end spends
+    # memory only on data that exists, and notices a flipped bit.
+    proxy = image.dataobj
+    stored = np.empty(image.shape, proxy.dtype, order="F")
+    raw = stored.reshape(-1, order="F").view(np.uint8).data
+    with _opened(path, "rb") as stream:
+        stream.seek(proxy.offset)
+        for first in range(0, len(raw), _CHUNK_BYTES):
+            if stream.readinto(chunk := raw[first : first + _CHUNK_BYTES]) < len(chunk):
+                raise EOFError
+        stream.read(_CHUNK_BYTES)
+    return apply_read_scaling(stored, proxy.slope, proxy.inter)
+
+
+@contextmanager
+def _opened(path: Path, mode: str) -> Iterator[Any]:
+    """ISA-L's gzip is several times as fast as zlib's. The file holds neither its name nor the time."""
+    with path.open(mode) as stream:
+        packed = path.name.lower().endswith(".gz")
+        with igzip.IGzipFile("", mode, 1, stream, mtime=0) if packed else nullcontext(stream) as opened:
+            yield opened
 
 
 def _affine(header: Any, path: Path) -> NDArray[np.float64]:
@@ -217,4 +238,7 @@ def _extension(header: Any) -> _Extension:
 
 
 def _crc32(volume: Volume) -> int:
-    return zlib.crc32(np.ascontiguousarray(volume.array).data)
+    crc32 = 0
+    for first in range(0, len(volume.array), 16):  # in parts, since each is copied
+        crc32 = isal_zlib.crc32(np.ascontiguousarray(volume.array[first : first + 16]).data, crc32)
+    return crc32

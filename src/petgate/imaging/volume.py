@@ -179,11 +179,14 @@ def resample(volume: Volume, onto: Volume, outside: float = 0.0) -> Volume:
         onto: Gives the grid; its voxels are not read.
         outside: The value, in the unit of `volume`, wherever that does not reach.
     """
-    array = volume.array.astype(np.float32)
-    if not volume.same_grid(onto):
-        to_source = np.linalg.inv(volume.affine) @ onto.affine
-        widths = np.maximum(np.rint(np.linalg.norm(to_source[:3, :3], axis=1)).astype(int), 1)
-        array = ndimage.uniform_filter(array, list(widths), mode="nearest")
+    to_source = np.linalg.inv(volume.affine) @ onto.affine
+    widths = np.maximum(np.rint(np.linalg.norm(to_source[:3, :3], axis=1)).astype(int), 1)
+    if volume.same_grid(onto):
+        array = volume.array.astype(np.float32)
+    elif np.allclose(to_source[:3, :3], np.diag(np.diag(to_source)[:3]), rtol=0, atol=1e-6):
+        array = _along_axes(volume.array, to_source, widths, onto.array.shape, outside)
+    else:
+        array = ndimage.uniform_filter(volume.array, list(widths), np.float32, mode="nearest")
         covered = ndimage.affine_transform(
             np.ones(array.shape, np.uint8),
             to_source,
@@ -197,3 +200,28 @@ def resample(volume: Volume, onto: Volume, outside: float = 0.0) -> Volume:
         )
         array[covered == 0] = outside
     return replace(onto, array=array, provenance=volume.provenance)
+
+
+def _along_axes(
+    array: NDArray[Any], to_source: NDArray[Any], widths: NDArray[Any], shape: tuple[int, ...], outside: float
+) -> NDArray[np.float32]:
+    """`resample` between parallel grids, as a matrix for each axis. A CT is then never held as floats."""
+    from scipy import sparse
+
+    matrices, beyond = [], []
+    for axis, (size, width) in enumerate(zip(array.shape, widths, strict=True)):
+        places = to_source[axis, axis] * np.arange(shape[axis]) + to_source[axis, 3]
+        beyond.append((places < -0.5) | (places >= size - 0.5))
+        boxes = ndimage.uniform_filter1d(np.eye(size, dtype=np.float32), width, axis=0, mode="nearest")
+        places = np.clip(places + (0 if width % 2 else 0.5), 0, size - 1)
+        below, share = places.astype(int), np.float32(places % 1)[:, None]
+        matrices.append(
+            sparse.csr_array((1 - share) * boxes[below] + share * boxes[np.minimum(below + 1, size - 1)])
+        )
+    order = np.argsort(np.abs(array.strides))[::-1]  # as it lies in memory
+    first, second, third = (matrices[axis] for axis in order)
+    planes = np.stack([second @ plane.astype(np.float32) @ third.T for plane in array.transpose(order)])
+    found = (first @ planes.reshape(len(planes), -1)).reshape(-1, *planes.shape[1:])
+    found = np.ascontiguousarray(found.transpose(np.argsort(order)))
+    found[beyond[0]] = found[:, beyond[1]] = found[:, :, beyond[2]] = outside
+    return found

@@ -74,7 +74,7 @@ class Result:
     reasons: dict[Mark, str]  # for each warning among its marks
     remarks: list[str]  # all else that its reader must know
     sul_per_suv: float | None  # None without weight, height and sex
-    mu: Volume | None = None  # the attenuation per mm behind a correction, if the model makes one
+    mu: Volume | None = None  # the attenuation per mm behind a correction, if asked for and made
     findings: "Findings | None" = None  # the foci behind labels
 
     @property
@@ -93,6 +93,7 @@ def apply(
     readout: "Readout | None" = None,
     allow_unvalidated: bool = False,
     reference: Path | None = None,
+    with_map: bool = False,
 ) -> Result:
     """Check that a model is fit for a scan, run it, and mark what it gives.
 
@@ -106,6 +107,7 @@ def apply(
         allow_unvalidated: Run on a scan unlike the model's evidence, and mark the result. The scan must still
             be on the scale of that evidence.
         reference: For the log, the exam's CT-corrected PET. Otherwise any among the DICOM of `pet`.
+        with_map: Whether to keep the attenuation map too.
 
     Raises:
         BadInput: If the scan is no PET image of a patient in SUV.
@@ -162,9 +164,9 @@ def apply(
         )
     image = replace(scan, array=voxels, provenance=made)
     mu = None
-    if prediction.mu_per_mm is not None:
+    if with_map and prediction.attenuation:
         header = Provenance(made.simulated, notes=(*made.notes, MU_NOTE), unknown=made.unknown)
-        mu = replace(scan, array=prediction.mu_per_mm, provenance=header)
+        mu = replace(scan, array=prediction.attenuation(), provenance=header)
     return Result(
         scan,
         image,

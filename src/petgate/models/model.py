@@ -72,7 +72,7 @@ class Prediction:
     labelling: "Labelling | None" = None  # the regions behind labels
     marks: Sequence["Mark"] = ()
     notes: Sequence[str] = ()  # what its reader must know
-    mu_per_mm: Image | None = None  # the attenuation map behind a correction, on the same grid
+    attenuation: Callable[[], Image] | None = None  # gives the map behind a correction, per mm, on that grid
     with_map: Callable[[Image], Image] | None = None  # the same correction, with another such map
 
 

@@ -3,7 +3,9 @@
 import sys
 import threading
 import warnings
+import weakref
 from collections.abc import Mapping
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -19,7 +21,7 @@ from petgate.imaging.volume import Provenance, Volume
 from petgate.models.apply import Deployed, Standing, apply
 from petgate.models.controls import UseLog
 from petgate.models.lineage import Lineage
-from petgate.models.model import SIGNATURES, require_task
+from petgate.models.model import SIGNATURES, Inputs, Prediction, require_task
 from petgate.models.stored import StoredModel
 from petgate.registry.history import History, HistoryEntry, read_history
 from petgate.registry.promotion import load_evaluation, verified_champion, version_of
@@ -33,8 +35,14 @@ _SCORING_SERVER = "mlflow.pyfunc.scoring_server"
 class Deployment:
     """A task's champion, or a named version. A promotion, rollback or new verdict takes effect at once."""
 
-    def __init__(self, store: Store, task: str, model: str | None = None, logged: bool = True) -> None:
-        """`model` is a recipe's name or TASK/VERSION; without it, whichever is the champion."""
+    def __init__(
+        self, store: Store, task: str, model: str | None = None, logged: bool = True, lazy: bool = False
+    ) -> None:
+        """`model` is a recipe's name or TASK/VERSION; without it, whichever is the champion.
+
+        If `lazy`, it is loaded only for a scan that it accepts, so that a refusal is quick.
+        """
+        self._lazy = lazy
         self.store, self.task, self._model = store, require_task(task), model
         self._log = UseLog.of(store.root) if logged else None
         self._lock, self._revision = threading.Lock(), Revision(store)
@@ -56,7 +64,7 @@ class Deployment:
                 version = chosen_version(self.store, history, self._model)
                 chosen = version, standing_of(history, version), _passes(history, version)
                 if self._deployed is None or chosen != self._chosen:
-                    self._deployed = replace(_deploy(self.store, *chosen), log=self._log)
+                    self._deployed = replace(_deploy(self.store, *chosen, self._lazy), log=self._log)
                 self._chosen, self._chosen_at = chosen, revision
             return self._deployed
 
@@ -82,9 +90,23 @@ def _passes(history: History, version: Version) -> list[HistoryEntry]:
     )
 
 
-def _deploy(store: Store, version: Version, standing: Standing, passes: list[HistoryEntry]) -> Deployed:
-    with opened(store, version, passes[0].files_sha256 if passes else None) as (stored, lineage):
-        model, domain = stored.load(), lineage.domain
+class _Unloaded:
+    def __init__(self, stored: StoredModel, files: ExitStack) -> None:
+        self._stored = stored
+        weakref.finalize(self, files.close)
+
+    def predict(self, inputs: Inputs) -> Prediction:
+        return self._stored.load().predict(inputs)
+
+
+def _deploy(
+    store: Store, version: Version, standing: Standing, passes: list[HistoryEntry], lazy: bool
+) -> Deployed:
+    with ExitStack() as files:
+        stored, lineage = files.enter_context(
+            opened(store, version, passes[0].files_sha256 if passes else None)
+        )
+        model, domain = _Unloaded(stored, files.pop_all()) if lazy else stored.load(), lineage.domain
     verdicts = [load_evaluation(store, version, entry).verdict for entry in passes]
     if verdicts and verdicts[0].domain:
         domain = results_of(verdicts[0]).completed(verdicts[0].domain)

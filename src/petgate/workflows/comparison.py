@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 from pydantic import TypeAdapter
 
-from petgate.errors import BadInput
+from petgate.errors import BadInput, require_existing
 from petgate.evaluation.comparison import Comparison, Entrant, PairedTest
 from petgate.evaluation.report import PAGE_START, VERDICT, read_metrics, render, require_evaluation_place
 from petgate.evaluation.tables import write_tables
@@ -27,7 +27,6 @@ from petgate.registry.history import read_history
 from petgate.registry.promotion import load_evaluation
 from petgate.registry.store import Store
 from petgate.registry.versions import Version, all_versions, find, is_pretrained, read_receipts
-from petgate.workflows.results import require_existing
 from petgate.workflows.workspace import Workspace
 
 if TYPE_CHECKING:

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
-from petgate.errors import BadInput
+from petgate.errors import BadInput, require_existing
 from petgate.imaging.dicom.derived import write_derived_series
 from petgate.imaging.dicom.file import is_dicom
 from petgate.imaging.nifti import SUFFIXES, beside, is_output_of, require_nifti_name, write_nifti
@@ -59,12 +59,6 @@ def write_map(result: Result, out: Path, source: Path) -> None:
         cause = f"{result.standing.name} ({result.standing.recipe}) makes no attenuation map"
         raise BadInput("--mu", cause, "Leave it out, or use a physics model")
     write_result(replace(result, image=result.mu), out, source)
-
-
-def require_existing(source: Path) -> Path:
-    if not source.exists():
-        raise BadInput(source, "no such file or folder", "Check the path")
-    return source
 
 
 def write_result(result: Result, out: Path, source: Path, units: Units = Units.SUVBW) -> list[Path]:

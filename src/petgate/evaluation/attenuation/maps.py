@@ -42,8 +42,9 @@ def map_rows(
     study: Study, prediction: Prediction, by_voi: Callable[[NDArray[Any]], Sequence[NDArray[np.float64]]]
 ) -> list[Row]:
     """A row for each of `by_voi`'s sets of voxels, the body's first. None without a map or a CT."""
-    if (mu_per_mm := prediction.mu_per_mm) is None or study.ct_hu is None:
+    if prediction.attenuation is None or study.ct_hu is None:
         return []
+    mu_per_mm = prediction.attenuation()
     # A CT may be shorter than its PET. Beyond it the model's map stands in, and is not judged.
     covered = np.broadcast_to((study.ct_hu > TISSUE_HU).any(axis=(0, 1)), mu_per_mm.shape)
     true = np.where(covered, attenuation_map(study.ct_hu), mu_per_mm)

@@ -1,17 +1,17 @@
 """The few numbers that fit a `physics` model's image to a site's AC."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
-from scipy import optimize, stats
 from torch import Tensor
 from torch.nn.functional import max_pool3d
 
 from petgate.models.model import Image
-from petgate.models.physics.grid import Grid, enclosed_air
+from petgate.models.physics.grid import Grid, enclosed_air, slabs_of
 from petgate.models.training import Pair
 from petgate.quantify.lesion import Lesion, find_lesions
 from petgate.tomography.filters import blur
@@ -52,22 +52,48 @@ class Layers:
     peaks: NDArray[Any]
     lungs: NDArray[Any]
 
-    @classmethod
-    def of(cls, activity: Tensor, detail: Image, mu_per_mm: Tensor, grid: Grid) -> "Layers":
-        """From SUV and attenuation, (z, x, y) on `grid` and the CPU; and what is finer, on the scan's."""
-        edges = activity - blur(activity, _EDGE_MM, grid.steps_mm)
-        peaks = (activity - _PEAK_FROM * max_pool3d(activity[None], 3, 1, 1)[0]).clamp(min=0)
-        lungs = activity.clamp(max=_LUNG_TISSUES * grid.tissue_suv) * enclosed_air(mu_per_mm)
-        base, *others = (grid.up(image).numpy() for image in (activity, edges, peaks, lungs))
-        return cls(base, detail.astype(np.float32, copy=False), *others)
-
     def mixed(self, calibration: Calibration) -> Image:
+        return (calibration.gain * self.weighted(calibration)).clip(min=0)
+
+    def weighted(self, calibration: Calibration) -> Any:
         total = self.base + calibration.detail * self.detail + calibration.sharpness * self.edges
-        total += calibration.lungs * self.lungs - calibration.flatness * self.peaks
-        return (calibration.gain * total).clip(min=0)
+        return total + calibration.lungs * self.lungs - calibration.flatness * self.peaks
 
     def summed(self, weights: NDArray[Any]) -> "Layers":
         return Layers(*(np.array(_dot(weights, layer)) for layer in vars(self).values()))
+
+
+@dataclass(frozen=True, eq=False)
+class GridLayers:
+    """A scan's `Layers` while they are still on a working grid, which takes far less memory."""
+
+    grid: Grid
+    coarse: Layers  # (z, x, y)
+    fine: Callable[[slice], Image]  # the rest of `detail`, in some slices of the scan
+
+    @classmethod
+    def of(
+        cls, grid: Grid, activity: Tensor, mu_per_mm: Tensor, detail: Tensor, fine: Callable[[slice], Image]
+    ) -> "GridLayers":
+        """The tensors are on the CPU; all but the attenuation are in SUV."""
+        edges = activity - blur(activity, _EDGE_MM, grid.steps_mm)
+        peaks = (activity - _PEAK_FROM * max_pool3d(activity[None], 3, 1, 1)[0]).clamp(min=0)
+        lungs = activity.clamp(max=_LUNG_TISSUES * grid.tissue_suv) * enclosed_air(mu_per_mm)
+        return cls(grid, Layers(*(image.numpy() for image in (activity, detail, edges, peaks, lungs))), fine)
+
+    def on_scan(self) -> Layers:
+        layers = Layers(
+            *(self.grid.up(torch.from_numpy(image)).numpy() for image in vars(self.coarse).values())
+        )
+        return replace(layers, detail=layers.detail + self.fine(slice(None)))
+
+    def mixed(self, calibration: Calibration, nac: Image) -> Image:
+        """As `on_scan().mixed`, in the shape and layout of the scan."""
+        coarse, image = torch.from_numpy(self.coarse.weighted(calibration)), np.empty_like(nac, np.float32)
+        for z in slabs_of(nac.shape):
+            total = self.grid.up(coarse, z).numpy() + calibration.detail * self.fine(z)
+            image[..., z] = (calibration.gain * total).clip(min=0)
+        return image
 
 
 #: A lesion, with the reference and the layers about it.
@@ -76,6 +102,8 @@ LesionPatch = tuple[Lesion, np.ndarray, Layers]
 
 def fit_calibration(scans: Iterable[tuple[Pair, Layers]]) -> Calibration:
     """`detail` by least squares; `sharpness` and `flatness` by lesions' SNR and CNR; the rest by sums."""
+    from scipy import stats  # which a correction need not import
+
     overlap = energy = whole = 0.0
     totals: list[tuple[float, Layers]] = []
     in_lungs: list[tuple[float, Layers]] = []
@@ -106,6 +134,7 @@ def fit_calibration(scans: Iterable[tuple[Pair, Layers]]) -> Calibration:
 
 def _matching_lesions(fitted: Calibration, patches: list[list[LesionPatch]]) -> Calibration:
     """The mean differences in SNR and CNR count by how surely these scans show them."""
+    from scipy import optimize, stats
 
     def by_scan(numbers: np.ndarray) -> np.ndarray:
         trial = replace(fitted, sharpness=float(numbers[0]), flatness=float(numbers[1]))

@@ -10,7 +10,7 @@ import torch
 
 from petgate.imaging.units import Gives
 from petgate.models.model import Image, Inputs, Model, Prediction
-from petgate.models.physics.calibration import Calibration, Layers, fit_calibration
+from petgate.models.physics.calibration import Calibration, GridLayers, Layers, fit_calibration
 from petgate.models.physics.grid import Grid
 from petgate.models.physics.inversion import Scatter, Solver, invert
 from petgate.models.physics.site import ImagingSite, fine_structure, fit_site
@@ -49,15 +49,15 @@ class MapCorrection:
     def correct(self, nac: Image, spacing_mm: Spacing, header: ScannerHeader, mu_per_mm: Image) -> Image:
         """Corrected SUV. It, `nac` and the attenuation at 511 keV are (x, y, z) on one grid."""
         own = self if self.site.has_scanner(header) else MapCorrection()
-        return own._layers(nac, spacing_mm, header, mu_per_mm).mixed(own.calibration)
+        return own._layers(nac, spacing_mm, header, mu_per_mm).mixed(own.calibration, nac)
 
     def _with_true_ct(self, pair: Pair, z: slice = slice(None)) -> Layers:
         assert pair.ct_hu is not None
         mu_per_mm = attenuation_map(pair.ct_hu[..., z])
-        return self._layers(pair.nac[..., z], pair.spacing_mm, pair.nac_header, mu_per_mm)
+        return self._layers(pair.nac[..., z], pair.spacing_mm, pair.nac_header, mu_per_mm).on_scan()
 
     @torch.no_grad()
-    def _layers(self, nac: Image, spacing_mm: Spacing, header: ScannerHeader, mu_per_mm: Image) -> Layers:
+    def _layers(self, nac: Image, spacing_mm: Spacing, header: ScannerHeader, mu_per_mm: Image) -> GridLayers:
         grid, device = Grid.about(nac, spacing_mm), default_device()
         grid = grid.finer(nac.shape, spacing_mm) or grid
         typical, working = Scanner(grid.matrix, grid.pixel_mm, grid.slice_mm), grid.down(nac).clamp(min=0)
@@ -70,8 +70,12 @@ class MapCorrection:
             grid,
             self.site.protocol(nac, spacing_mm, header, Solver()),
         )
-        detail = (nac - grid.up(working).numpy()) * grid.up(found.factor.clamp(min=1).cpu()).numpy()
-        return Layers.of(found.activity.cpu() * grid.tissue_suv, detail, mu, grid)
+        factor = found.factor.clamp(min=1).cpu()
+
+        def fine(z: slice) -> Image:
+            return (nac[..., z] - grid.up(working, z).numpy()) * grid.up(factor, z).numpy()
+
+        return GridLayers.of(grid, found.activity.cpu() * grid.tissue_suv, mu, torch.zeros_like(mu), fine)
 
 
 def _misfit(pairs: list[Pair], site: ImagingSite) -> float:
@@ -105,4 +109,4 @@ class MapModel:
             return Prediction(np.full(pet.array.shape, np.nan, np.float32))
         mu_per_mm = attenuation_map(given.voxels) if self.gives == "ct" else given.voxels.clip(min=0)
         with_map = partial(self.correction.correct, pet.array, pet.spacing_mm, scanner_header(pet.provenance))
-        return Prediction(with_map(mu_per_mm), mu_per_mm=mu_per_mm, with_map=with_map)
+        return Prediction(with_map(mu_per_mm), attenuation=lambda: mu_per_mm, with_map=with_map)

@@ -22,6 +22,7 @@ _FINEST = 0.5
 #: Voxels that are smaller than the network's by less than this factor are not worth a grid of their own.
 _ALIKE = 1.05
 _LANCZOS_LOBES = 3
+_VOXELS_A_SLAB = 2_000_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,13 +105,27 @@ class Grid:
     def down(self, image: Image) -> Tensor:
         """From (x, y, z) on the scan's grid to (z, x, y) on this one, in the same unit."""
         x, y, z = self._down
-        scan = torch.from_numpy(np.require(image, np.float32, ["C", "W"]))
-        return torch.einsum("xyz,cz->cxy", scan, z).matmul(y.T).transpose(1, 2).matmul(x.T).mT.contiguous()
+        slabs = (np.require(image[..., part].T, np.float32, ["C", "W"]) for part in slabs_of(image.shape))
+        planes = torch.cat([(y @ torch.from_numpy(slab) @ x.T).mT for slab in slabs])
+        return (z @ planes.flatten(1)).view(-1, self.matrix, self.matrix)
 
-    def up(self, image: Tensor) -> Tensor:
-        """From (z, x, y) on this grid to (x, y, z) on the scan's, in the same unit."""
+    def up(self, image: Tensor, slices: slice = slice(None)) -> Tensor:
+        """From (z, x, y) on this grid to (x, y, z) on these slices of the scan's, in the same unit."""
         x, y, z = self._up
-        return (x @ image @ y.T).permute(1, 2, 0).contiguous() @ z.T
+        used = z[slices].any(0)
+        planes = (z[slices][:, used] @ image[used].flatten(1)).view(-1, self.matrix, self.matrix)
+        return (y @ planes.mT @ x.T).permute(2, 1, 0)
+
+    def onto(self, other: "Grid", image: Tensor) -> Tensor:
+        """From (z, x, y) on this grid to another about the same scan, as `other.down(self.up(image))`."""
+        x, y, z = (down @ up for down, up in zip(other._down, self._up, strict=True))
+        return (z @ (x @ image @ y.T).flatten(1)).view(-1, other.matrix, other.matrix)
+
+
+def slabs_of(shape: tuple[int, ...]) -> list[slice]:
+    """A scan's slices, in parts of a few megabytes. A total-body scan has no room for whole copies."""
+    step = max(_VOXELS_A_SLAB // (shape[0] * shape[1]), 1)
+    return [slice(first, first + step) for first in range(0, shape[2], step)]
 
 
 def _centres(size: int, step_mm: float) -> NDArray[np.float64]:

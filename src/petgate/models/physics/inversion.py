@@ -120,6 +120,7 @@ def _invert(nac: Tensor, mu_per_mm: Tensor, scatter: Scatter, grid: Grid, protoc
     if protocol.nac.tof_ps:
         # Timing keeps each count near its source, so the image itself can be mended, and in few steps.
         unscattered = target - projector.osem(background.add_(randoms), 1, randoms)
+        del counts, background  # each is hundreds of megabytes on a fine grid
         activity = factor * unscattered.clamp(min=_LEAST_LEFT * target)
         activity = activity.addcmul(factor, simulated(activity)[2]).clamp(min=_LEAST_LEFT * activity)
         rounds = 1

@@ -1,12 +1,14 @@
 """A `physics` model: how it corrects a scan, and its files."""
 
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 import torch
+from torch import Tensor
 
 from petgate.models.model import Image, Prediction, read_model_settings
-from petgate.models.physics.calibration import Calibration, Layers
+from petgate.models.physics.calibration import Calibration, GridLayers
 from petgate.models.physics.grid import Grid
 from petgate.models.physics.inversion import ScanProtocol, Solver, attenuation_factor, invert
 from petgate.models.physics.kind import PhysicsRecipe
@@ -77,18 +79,18 @@ class PhysicsModel(NetworkModel):
             prediction = general._predict(nac, spacing_mm, header)
             note = "It is from another scanner, so the weights from before fine-tuning were used."
             return replace(prediction, notes=[*prediction.notes, note])
-        layers, mu_per_mm, protocol = self.layers(nac, spacing_mm, header)
+        layers, attenuation, protocol = self.layers(nac, spacing_mm, header)
         untimed = "" if protocol.nac.tof_ps else ", without time of flight"
         notes = [f"Its reconstruction was taken to be {protocol.nac}{untimed}."] * (
             self.site == ImagingSite()
         )
-        return Prediction(layers.mixed(self.calibration), notes=notes, mu_per_mm=mu_per_mm)
+        return Prediction(layers.mixed(self.calibration, nac), notes=notes, attenuation=attenuation)
 
     @torch.no_grad()
     def layers(
         self, nac: Image, spacing_mm: Spacing, header: ScannerHeader = SILENT
-    ) -> tuple[Layers, Image, ScanProtocol]:
-        """As `correct`: the image's parts, the attenuation per mm, and the settings that it took."""
+    ) -> tuple[GridLayers, Callable[[], Image], ScanProtocol]:
+        """As `correct`: the image's parts, what gives its map per mm, and the settings that it took."""
         grid, device = Grid.about(nac, spacing_mm), self.network.device
         working = grid.down(nac).clamp(min=0)
         scaled = (working / grid.tissue_suv).to(device)
@@ -98,23 +100,26 @@ class PhysicsModel(NetworkModel):
             inverted, evidence = reading, evidence_of(scaled, reading, grid, protocol)
             reading = self.network.read(scaled, evidence, grid, protocol)
 
-        factor = grid.up(attenuation_factor(reading.mu_per_mm, grid, protocol).clamp(min=1).cpu()).numpy()
-        finer = grid.finer(nac.shape, spacing_mm) if self.solver.own_voxels else None
-        if finer:
-            on_own_voxels = invert_on(finer, nac, grid, inverted, protocol)
-            detail = on_own_voxels - grid.tissue_suv * grid.up(evidence[0].cpu()).numpy()
-            detail += (nac - finer.up(finer.down(nac).clamp(min=0)).numpy()) * factor
-        else:
-            detail = (nac - grid.up(working).numpy()) * factor
-        activity = reading.activity.cpu() * grid.tissue_suv
-        layers = Layers.of(activity, detail, reading.mu_per_mm.cpu(), grid)
-        return layers, grid.up(reading.mu_per_mm.cpu()).clamp(min=0).numpy(), protocol
+        factor = attenuation_factor(reading.mu_per_mm, grid, protocol).clamp(min=1).cpu()
+        mu_per_mm, detail, finest, sharp = reading.mu_per_mm.cpu(), torch.zeros_like(working), grid, None
+        if self.solver.own_voxels and (finer := grid.finer(nac.shape, spacing_mm)):
+            finest, working = finer, finer.down(nac).clamp(min=0)
+            sharp, detail = (
+                invert_on(finer, working, grid, inverted, protocol),
+                -grid.tissue_suv * evidence[0].cpu(),
+            )
+
+        def fine(z: slice) -> Image:
+            rest = (nac[..., z] - finest.up(working, z).numpy()) * grid.up(factor, z).numpy()
+            return rest if sharp is None else rest + finest.up(sharp, z).numpy()
+
+        layers = GridLayers.of(grid, reading.activity.cpu() * grid.tissue_suv, mu_per_mm, detail, fine)
+        return layers, lambda: grid.up(mu_per_mm).clamp(min=0).numpy(), protocol
 
 
-def invert_on(finer: Grid, nac: Image, grid: Grid, reading: Reading, protocol: ScanProtocol) -> Image:
-    """The (x, y, z) inversion of a scan on a `finer` grid, with a reading that was made on `grid`."""
-    device = reading.mu_per_mm.device
-    images = (nac / finer.tissue_suv, grid.up(reading.mu_per_mm.cpu()).numpy())
-    scaled, mu_per_mm = (finer.down(image).clamp(min=0).to(device) for image in images)
-    inversion = invert(scaled, mu_per_mm, reading.scatter(grid).in_slices(len(scaled)), finer, protocol)
-    return finer.tissue_suv * finer.up(inversion.activity.cpu()).numpy()
+def invert_on(finer: Grid, nac: Tensor, grid: Grid, reading: Reading, protocol: ScanProtocol) -> Tensor:
+    """The inversion of a (z, x, y) NAC on a `finer` grid, in SUV, with a reading that was made on `grid`."""
+    device, scatter = reading.mu_per_mm.device, reading.scatter(grid).in_slices(len(nac))
+    mu_per_mm = grid.onto(finer, reading.mu_per_mm.cpu()).clamp(min=0).to(device)
+    inversion = invert((nac / finer.tissue_suv).to(device), mu_per_mm, scatter, finer, protocol)
+    return finer.tissue_suv * inversion.activity.cpu()

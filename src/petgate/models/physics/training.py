@@ -187,7 +187,7 @@ def train_physics(
     chosen = sorted((*validation, *training), key=lambda pair: pair.lesions is None or not pair.lesions.any())
     with threads(sharing_torch=True) as workers:
         scans = workers.map(
-            lambda pair: (pair, model.layers(pair.nac, pair.spacing_mm, pair.nac_header)[0]),
+            lambda pair: (pair, model.layers(pair.nac, pair.spacing_mm, pair.nac_header)[0].on_scan()),
             chosen[:_SCANS_FOR_CALIBRATION],
         )
         return replace(model, calibration=fit_calibration(scans)), curves
