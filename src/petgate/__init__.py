@@ -27,6 +27,10 @@ os.environ.update(
     GX_ANALYTICS_ENABLED="false",
     ORT_DISABLE_TELEMETRY="1",
 )
+# Idle threads spin by default. Beside one busy process, they then starve the thread that they wait for.
+if "OMP_WAIT_POLICY" not in os.environ:
+    os.environ.setdefault("GOMP_SPINCOUNT", "3000")
+os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "12")
 
 
 def __getattr__(name: str) -> object:

@@ -20,6 +20,12 @@ class Refused(Exception):
     """The input is sound, but going on would give numbers that cannot be trusted (exit status 3)."""
 
 
+def require_existing(source: Path) -> Path:
+    if not source.exists():
+        raise BadInput(source, "no such file or folder", "Check the path")
+    return source
+
+
 @contextmanager
 def naming(file: object, placeholder: str) -> Iterator[None]:
     """Numerics know no files. This puts the file, if it is a path, into a `BadInput` about `placeholder`."""

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from petgate.imaging.labels import Organ
+from petgate.imaging.labels import Organ, fill_slices
 from petgate.imaging.volume import Volume, resample
 
 AIR_HU = -1000.0
@@ -30,7 +30,7 @@ _BLUR_MM, _LEAST_MISSING_ML = 20.0, 50.0
 
 def body_mask(ct: Volume) -> NDArray[np.bool_]:
     """The patient, air-filled parts included, without the couch, on the grid of a CT in HU."""
-    filled = _fill_slices(ct.array > TISSUE_HU)
+    filled = fill_slices(ct.array > TISSUE_HU)
     # The couch is a thin shell, which filling would make solid: open the tissue, then fill that.
     width = [2 * round(_THINNEST_LIMB_MM / 2 / mm) + 1 for mm in ct.spacing_mm[:2]] + [1]
     air = filled & (ct.array <= TISSUE_HU)
@@ -40,7 +40,7 @@ def body_mask(ct: Volume) -> NDArray[np.bool_]:
     sizes = np.bincount(parts.ravel())
     sizes[0] = 0
     core = (sizes > _SMALLEST_PART * sizes.max())[parts]
-    return _fill_slices(ndimage.maximum_filter(core, (3, 3, 1)) & solid)
+    return fill_slices(ndimage.maximum_filter(core, (3, 3, 1)) & solid)
 
 
 def organs_from_ct(ct: Volume) -> NDArray[np.uint8]:
@@ -58,11 +58,6 @@ def _lung_like(ct: Volume, air: NDArray[np.bool_]) -> NDArray[np.bool_]:
     mean_hu = np.bincount(parts[air], ct.array[air], minlength=1) / np.maximum(sizes, 1)
     sizes[mean_hu < _GAS_HU] = 0
     return ((sizes * ct.voxel_ml >= _SMALLEST_LUNG_ML) & (sizes >= 0.2 * sizes.max()))[parts]
-
-
-def _fill_slices(mask: NDArray[np.bool_]) -> NDArray[np.bool_]:
-    in_plane = ndimage.generate_binary_structure(2, 1)[:, :, None]
-    return ndimage.binary_fill_holes(mask, in_plane)
 
 
 def outline(ac: Volume, ct: Volume | None) -> NDArray[np.uint8]:
@@ -110,4 +105,4 @@ def body_from_pet(ac: Volume) -> NDArray[np.bool_]:
     sizes = np.bincount(parts.ravel())
     sizes[0] = 0
     body = (sizes > _SMALLEST_PART * sizes.max())[parts]
-    return ndimage.binary_fill_holes(body, ndimage.generate_binary_structure(2, 1)[:, :, None])
+    return fill_slices(body)

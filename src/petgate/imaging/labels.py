@@ -75,3 +75,11 @@ COLOURS = {
     Label.BLADDER: (0, 158, 115),
     Label.OTHER: (213, 43, 0),
 }
+
+
+def fill_slices(mask: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """With the holes of each slice of an (x, y, z) mask filled; several times as fast as by dilation."""
+    planes = np.pad(~np.moveaxis(mask, 2, 0), ((0, 0), (1, 1), (1, 1)), constant_values=True)
+    within = np.pad(ndimage.generate_binary_structure(2, 1)[None], ((1, 1), (0, 0), (0, 0)))
+    spaces, _ = ndimage.label(planes, within)
+    return np.ascontiguousarray(np.moveaxis((spaces != spaces[:, :1, :1])[:, 1:-1, 1:-1], 0, 2))

@@ -1,6 +1,7 @@
 """Applying a model to one scan: the one path behind the commands, the server, the Python API and MLflow."""
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -117,14 +118,16 @@ def apply(
         raise BadInput("--threshold", f"{threshold_suv:g} is no SUV", "Give a positive SUVbw, such as 4")
     standing, signature = deployed.standing, SIGNATURES[deployed.standing.task]
     source = pet if isinstance(pet, Path) else Path("the array")
-    scan, to_sul = (
-        read_patient_pet(pet, signature.corrected, supplied or Supplied())
-        if isinstance(pet, Path)
-        else (pet, None)
-    )
-    _require_patient_sized(require_suv(scan, source), source)
-    inputs = Inputs(scan, read_ct(ct) if isinstance(ct, Path) else ct, threshold_suv)
-    traits, truth = Traits.of(inputs), None
+    with ThreadPoolExecutor(1) as pool:  # unpacking a CT takes as long as all that is done meanwhile
+        reading_ct = pool.submit(lambda: read_ct(ct) if isinstance(ct, Path) else ct)
+        scan, to_sul = (
+            read_patient_pet(pet, signature.corrected, supplied or Supplied())
+            if isinstance(pet, Path)
+            else (pet, None)
+        )
+        _require_patient_sized(require_suv(scan, source), source)
+        traits, truth = replace(Traits.of(Inputs(scan)), with_ct=ct is not None), None
+        inputs = Inputs(scan, reading_ct.result(), threshold_suv)
     if reference:
         truth = on_grid(require_suv(read_pet(reference, corrected=True), reference), scan, reference)
     fitness = deployed.domain.fitness(traits, signature, has_header=isinstance(pet, Path))

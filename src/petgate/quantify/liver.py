@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
+from petgate.imaging.labels import fill_slices
 from petgate.quantify.outline import Spacing, tissue_mask
 
 _BLOCK_MM, _RIGHT_OF_MIDLINE_MM = 10.0, 20.0
@@ -45,7 +46,7 @@ def find_liver(pet: NDArray[Any], spacing_mm: Spacing) -> Liver:
     right = across_mm > np.average(across_mm, weights=tissue.sum(axis=(1, 2))) + _RIGHT_OF_MIDLINE_MM
     warm = (low > _OVER_TISSUE[0] * level) & (low < _OVER_TISSUE[1] * level)
     parts, _ = ndimage.label(even := warm & (high < _EVEN_WITHIN * low) & right[:, None, None])
-    areas = ndimage.binary_fill_holes(coarse > _SKIN_SHARE * level, np.ones((3, 3, 1))).sum(axis=(0, 1))
+    areas = fill_slices(coarse > _SKIN_SHARE * level).sum(axis=(0, 1))
     trunk_cm2 = float(np.percentile(areas[areas > 0], _TRUNK_PERCENTILE) * x_mm * y_mm / 100)
     return Liver(block, even & (parts == np.bincount(parts[even], minlength=1).argmax()), trunk_cm2)
 

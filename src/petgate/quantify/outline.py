@@ -8,6 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy import ndimage
 
+from petgate.imaging.labels import fill_slices
+
 _SMOOTHING_MM = 14.0
 _ROUNDS = 3
 #: Scatter outside the body stays under this share of the typical tissue value; skin is well above it.
@@ -34,7 +36,8 @@ def tissue_mask(pet: NDArray[Any], spacing_mm: Spacing) -> NDArray[np.bool_]:
         pet: (x, y, z), with z along the patient; corrected or not, on any scale.
         spacing_mm: Along those axes.
     """
-    smooth = ndimage.uniform_filter(pet, [2 * round(_SMOOTHING_MM / 2 / mm) + 1 for mm in spacing_mm])
+    widths = [2 * round(_SMOOTHING_MM / 2 / mm) + 1 for mm in spacing_mm]
+    smooth = ndimage.uniform_filter(pet, widths, np.empty_like(pet))  # in its layout, which is faster
     values = np.sort(smooth[::2, ::2, ::2], axis=None)
     values = values[values > 0]
     if not values.size:
@@ -134,11 +137,13 @@ def _sampled(pet: NDArray[Any]) -> NDArray[Any]:
 
 def _depth_mm(slices: NDArray[Any], spacing_mm: Spacing) -> NDArray[np.float64]:
     """Under the skin, within each slice; 0 outside the body."""
-    planes = np.moveaxis(tissue_mask(slices, (*spacing_mm[:2], math.inf)), 2, 0)
-    padded = (np.pad(ndimage.binary_fill_holes(plane), 1) for plane in planes)
-    return np.stack(
-        [ndimage.distance_transform_edt(plane, spacing_mm[:2])[1:-1, 1:-1] for plane in padded], 2
-    )
+    body = fill_slices(tissue_mask(slices, (*spacing_mm[:2], math.inf)))
+    depth_mm, (x, y, _) = np.zeros(body.shape), box_around(body)
+    for z in range(body.shape[2]):
+        depth_mm[x, y, z] = ndimage.distance_transform_edt(np.pad(body[x, y, z], 1), spacing_mm[:2])[
+            1:-1, 1:-1
+        ]
+    return depth_mm
 
 
 def face_mask(pet: NDArray[Any], spacing_mm: Spacing, lungs: NDArray[np.bool_] | None) -> NDArray[np.bool_]:

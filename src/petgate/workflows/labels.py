@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 
 import pandas as pd
+from PIL.PngImagePlugin import PngInfo
 from pydicom import dcmread
 
 import petgate
@@ -17,6 +18,7 @@ from petgate.imaging.nifti import beside
 from petgate.imaging.units import Formula
 from petgate.models.apply import Result
 from petgate.models.fepu.findings import Finding
+from petgate.models.fepu.picture import draw_labels
 from petgate.outputs import OutputKind, header_pattern, require_replaceable, writing
 
 FORMAT = 1
@@ -111,8 +113,6 @@ def table_csv(result: Result) -> str:
 
 def write_companions(result: Result, staged: Path) -> None:
     """Beside a label map, in a folder of `outputs.writing`."""
-    from petgate.evaluation.fepu.figures import draw_labels
-
     assert result.labelling
     assert result.findings
     summary = LabelSummary.of(result)
@@ -120,9 +120,10 @@ def write_companions(result: Result, staged: Path) -> None:
     header = {"format": FORMAT, "maker": f"{_MAKER} {petgate.__version__}"}
     beside(staged, ".json").write_text(json.dumps(header | asdict(summary), indent=2) + "\n")
     title = ", ".join(["simulated"] * summary.simulated + list(result.image.provenance.notes))
-    title += f"\nThreshold SUV {summary.threshold_suv:.2f}; tumour volume {summary.tumour_volume_ml:.1f} mL"
-    figure = draw_labels(result.labelling, result.findings, title)
-    figure.savefig(beside(staged, ".png"), dpi=110, metadata={"Software": _MAKER})
+    totals = f"Threshold SUV {summary.threshold_suv:.2f}; tumour volume {summary.tumour_volume_ml:.1f} mL"
+    (maker := PngInfo()).add_text("Software", _MAKER)
+    picture = draw_labels(result.labelling, result.findings, [title, totals])
+    picture.save(beside(staged, ".png"), pnginfo=maker, compress_level=3)
 
 
 def require_export_places(files: Mapping[str, Path], source: Path, out: Path) -> None:

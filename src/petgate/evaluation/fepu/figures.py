@@ -1,14 +1,13 @@
 """FEPU's figures, after Bi et al.: labelled projections, confusion matrices and source selection."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
-from numpy.typing import NDArray
 
 from petgate.evaluation.comparison import Entrant
 from petgate.evaluation.fepu.gallery import (
@@ -17,7 +16,6 @@ from petgate.evaluation.fepu.gallery import (
     TRUTH,
     Projection,
     ProjectionGallery,
-    views_without_face,
 )
 from petgate.evaluation.figures import (
     COLOURS,
@@ -36,11 +34,9 @@ from petgate.evaluation.task import Picture, results_of
 from petgate.evaluation.verdict import Verdict
 from petgate.imaging.labels import COLOURS as LABEL_COLOURS
 from petgate.imaging.labels import Label
-from petgate.models.fepu.findings import Findings
-from petgate.models.fepu.model import Labelling
+from petgate.models.fepu.picture import BLACK_AT_THRESHOLDS, tinted
 
-_BLACK_AT_THRESHOLDS, _OPACITY = 2.0, 0.8
-_GAP_MM, _NUMBERS_SHOWN = 30.0, 30
+_GAP_MM = 30.0
 
 
 def pictures(verdict: Verdict, gallery: ProjectionGallery) -> Iterator[Picture]:
@@ -64,7 +60,7 @@ def draw_projection(scan: Projection) -> Figure:
     )
     figure = new_figure(f"{title} Lesions hidden: {len(scan.hidden)}.", high_in + 1.4, scan.simulated)
     sheet = Sheet(axes_at(figure, 0.1, 0.65, 9.8, high_in), lefts[-1] + deep, long)
-    black_suv = _BLACK_AT_THRESHOLDS * scan.threshold_suv
+    black_suv = BLACK_AT_THRESHOLDS * scan.threshold_suv
     arrow: dict[str, Any] = {
         "marker": ">",
         "color": "black",
@@ -81,7 +77,7 @@ def draw_projection(scan: Projection) -> Figure:
     }
     for (name, normal), left, width in zip(panels, lefts, widths, strict=True):
         bits = scan.labels[name][normal]
-        picture = _tinted(scan.pet[normal] / black_suv, {label: bits & (1 << label) > 0 for label in Label})
+        picture = tinted(scan.pet[normal] / black_suv, {label: bits & (1 << label) > 0 for label in Label})
         sheet.show(picture, normal, scan.spacing_mm, (left, 0))
         sheet.title(
             {TRUTH: "Truth", SELECTIVE: "Model"}.get(name) or f"{NAMES[name]} alone", left + width / 2
@@ -158,58 +154,6 @@ def draw_comparison(entrants: Sequence[Entrant]) -> Figure:
     return figure
 
 
-def draw_labels(labelling: Labelling, findings: Findings, title: str) -> Figure:
-    """Maximum-intensity projections from the front and from the patient's left, with the foci's numbers.
-
-    A pixel has the label of its hottest labelled voxel, but no organ covers a focus that counts as tumour.
-    """
-    images, reference = labelling.survey.images, labelling.survey.reference
-    labels, foci = findings.labels[images.box], findings.foci[images.box]
-    black_suv = _BLACK_AT_THRESHOLDS * reference.threshold_suv
-    tumour = [row.region for row in findings.rows if row.in_tumour_volume]
-    rank = (foci > 0) * images.pet + np.isin(foci, tumour) * images.pet.max()
-    projections, sizes_mm = views_without_face(labelling), np.multiply(images.pet.shape, images.spacing_mm)
-    figure = Figure(figsize=(8, 2 + 7 * min(sizes_mm[2] / sizes_mm[:2].sum(), 1.6)), layout="constrained")
-    figure.suptitle(title, fontsize="medium", wrap=True)
-    views = figure.subplots(1, 2, sharey=True, width_ratios=sizes_mm[:2].tolist())
-    for axis, (axes, ends) in enumerate(zip(views, (("right", "left"), ("front", "back")), strict=True)):
-        front = rank.argmax(axis=1 - axis, keepdims=True)
-        shown = np.take_along_axis(labels * (foci > 0), front, 1 - axis).squeeze(1 - axis)
-        picture = _tinted(projections[1 - axis] / black_suv, {label: shown == label for label in Label})
-        extent = (0, sizes_mm[axis], 0, sizes_mm[2])
-        axes.imshow(picture[::-1].swapaxes(0, 1), origin="lower", extent=extent, interpolation="nearest")
-        axes.set_xlabel(f"{ends[0]}  ←  mm  →  {ends[1]}")
-        for number in tumour[:_NUMBERS_SHOWN]:
-            voxels = np.argwhere(foci == number)
-            at = (
-                sizes_mm[axis] - voxels[:, axis].min() * images.spacing_mm[axis],
-                voxels[:, 2].mean() * images.spacing_mm[2],
-            )
-            axes.annotate(
-                str(number), at, (2, 0), textcoords="offset points", va="center", size=8, weight="bold"
-            )
-        if reference.voxels:
-            centre_mm = (np.mean(reference.voxels, axis=1) + 0.5) * images.spacing_mm
-            axes.plot(sizes_mm[axis] - centre_mm[axis], centre_mm[2], "k+")
-    views[0].set_ylabel(f"mm; black is SUV {black_suv:.1f}; the face is left out")
-    keys = _label_keys(with_normal=Label.NORMAL in labels)
-    keys += [Line2D([], [], color="k", marker="+", linestyle="", label=reference.site)] * bool(
-        reference.voxels
-    )
-    figure.legend(handles=keys, loc="outside lower center", ncols=4, frameon=False)
-    return figure
-
-
-def _tinted(darkness: NDArray[Any], behind: Mapping[Label, NDArray[np.bool_]]) -> NDArray[Any]:
-    """A projection in inverse grey, coloured wherever a label lies behind a pixel."""
-    grey = 1 - np.clip(darkness, 0, 1)
-    picture = np.repeat(grey[..., None], 3, axis=2)
-    for label, colour in LABEL_COLOURS.items():
-        shown = behind[label]
-        picture[shown] = _OPACITY * np.divide(colour, 255) + (1 - _OPACITY) * grey[shown, None]
-    return picture
-
-
-def _label_keys(with_normal: bool = False) -> list[Patch | Line2D]:
-    shown = {label: rgb for label, rgb in LABEL_COLOURS.items() if with_normal or label != Label.NORMAL}
+def _label_keys() -> list[Patch]:
+    shown = {label: rgb for label, rgb in LABEL_COLOURS.items() if label != Label.NORMAL}
     return [Patch(color=f"#{bytes(rgb).hex()}", label=words(label.word)) for label, rgb in shown.items()]

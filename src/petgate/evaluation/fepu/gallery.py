@@ -2,10 +2,8 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from petgate.cohort.study import Study
 from petgate.evaluation.task import Row
@@ -13,8 +11,8 @@ from petgate.imaging.labels import Label, Organ
 from petgate.models.fepu.features import SOURCES, Example
 from petgate.models.fepu.kind import FepuRecipe
 from petgate.models.fepu.model import Labelling
+from petgate.models.fepu.picture import Views, views_without_face
 from petgate.models.fepu.regions import Truth
-from petgate.quantify.outline import face_mask
 
 #: Who labelled: the masks, and the model as a whole beside each of its sources alone.
 TRUTH, SELECTIVE = "truth", "selective"
@@ -30,8 +28,6 @@ _SCANS_SHOWN = 3
 #: For the two-fold protocol, as many as the paper had. Fitting takes time and memory by the square of that.
 _MOST_SCANS = 43
 
-#: From the side and from the front: by the axis that is projected away.
-Views = tuple[NDArray[Any], ...]
 Voxel = tuple[float, ...]
 
 
@@ -101,18 +97,3 @@ class ProjectionGallery:
         )
         examples = (self.examples + other.examples)[:_MOST_SCANS]
         return ProjectionGallery(tuple(worst[:_SCANS_SHOWN]), examples, self.recipe or other.recipe)
-
-
-def views_without_face(labelling: Labelling, lungs: NDArray[np.bool_] | None = None) -> Views:
-    """Maximum-intensity projections of the PET, in which the face is empty but for its labelled regions.
-
-    Args:
-        labelling: Of the scan.
-        lungs: A mask cut to the labelling's box, for a scan whose CT does not give them.
-    """
-    images = labelling.survey.images
-    face = face_mask(images.pet, images.spacing_mm, lungs if images.lungs is None else images.lungs)
-    for region in labelling.survey.regions:
-        face[region.voxels] = False
-    pet = np.where(face, 0, images.pet)
-    return pet.max(axis=0), pet.max(axis=1)

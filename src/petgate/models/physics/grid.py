@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from scipy import ndimage
 from torch import Tensor
 
+from petgate.imaging.labels import fill_slices
 from petgate.models.model import Image
 from petgate.quantify.outline import Spacing, tissue_mask
 from petgate.tomography.projector import Projector
@@ -145,7 +145,4 @@ def _lanczos(source_mm: np.ndarray, source_step: float, target_mm: np.ndarray, t
 def enclosed_air(mu_per_mm: Tensor) -> Tensor:
     """The lung and gas of a (z, x, y) map on the CPU. Once blurred, a bed's shell encloses none."""
     dense = (mu_per_mm > 0.75 * WATER_MU_PER_MM).numpy()
-    spaces, _ = ndimage.label(
-        ~dense, np.pad(ndimage.generate_binary_structure(2, 1)[None], ((1, 1), (0, 0), (0, 0)))
-    )
-    return torch.from_numpy(~dense & (spaces != spaces[:, :1, -1:]))
+    return torch.from_numpy(~dense & fill_slices(dense.transpose(1, 2, 0)).transpose(2, 0, 1))
