@@ -146,9 +146,9 @@ def test_a_notebook_does_not_go_on_with_a_registry_that_a_backup_has_replaced(he
             use()
 
 
-def test_the_examples_in_the_manual_run_and_record_nothing(here, capsys):
+def test_the_examples_in_the_manual_run_and_record_only_a_trial(here, capsys):
     phantoms.save_predictions(STUDIES[:10], here / "predictions", lambda image, study: 1.1 * image)
-    before, names = command("history", "--all", "--json", cwd=here).output, {}
+    before, names = json.loads(command("history", "--all", "--json", cwd=here).output), {}
     exec(
         re.findall(r"```python\n(.*?)```", (phantoms.ROOT / "docs/reference.md").read_text(), re.S)[0],
         names,
@@ -156,4 +156,5 @@ def test_the_examples_in_the_manual_run_and_record_nothing(here, capsys):
     assert tuple(names["table"].loc[0, ["me", "nmse"]]) == pytest.approx((5, 0.25), rel=1e-4)
     assert json.loads((here / "results/trial/verdict.json").read_text())["verdict"] == "fail"
     assert capsys.readouterr().out.endswith("('attenuation/2',)\npass\n")
-    assert command("history", "--all", "--json", cwd=here).output == before
+    *earlier, trial = json.loads(command("history", "--all", "--json", cwd=here).output)
+    assert (earlier, trial["action"], trial["recipe"]) == (before, "trial", "predictions")

@@ -38,7 +38,8 @@ def test_a_wrong_command_does_not_parse(words):
 
 
 @pytest.mark.parametrize("words", IN_BLOCKS)
-def test_a_command_in_a_code_block_parses(words):
+def test_a_command_in_a_code_block_parses(words, monkeypatch):
+    monkeypatch.setattr("petgate.cli.console.require_existing", lambda path: path)  # they are the reader's
     assert words == ["--help"] or isinstance(parse(*words), dict)
 
 

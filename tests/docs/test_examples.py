@@ -70,7 +70,7 @@ def test_the_cohort_table_loads(tmp_path):
     assert (scan.patient, scan.split, scan.ac) == ("007", "holdout", tmp_path / "007/ac.nii.gz")
 
 
-def test_the_new_rule_and_the_new_kind_need_no_edit_beyond_those_shown(gated, other_petgate):
+def test_the_new_rule_and_the_new_kind_need_no_edit_beyond_those_shown(gated, other_petgate, monkeypatch):
     rule, kind = manual.blocks("docs/contributing.md", "python")
     [entry] = manual.blocks("docs/contributing.md", "yaml")
     for file, addition in (
@@ -81,6 +81,7 @@ def test_the_new_rule_and_the_new_kind_need_no_edit_beyond_those_shown(gated, ot
         written(file, f"{file.read_text()}\n{addition}")
     written(other_petgate / "models/gain.py", kind)
     written(gated / "models/linear.yaml", "kind: gain\n")
+    monkeypatch.setenv("DVC_EXP_BASELINE_REV", "HEAD")  # an experiment spares the seconds that MLflow takes
     lines = ["train", "linear"], ["evaluate", "linear", "--no-figures"]
     both = f"for words in {lines}: app(words, standalone_mode=False)"
     result = run("python", "-c", f"from petgate.cli.main import app\n{both}", cwd=gated)
