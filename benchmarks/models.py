@@ -26,12 +26,13 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from petgate.device import default_device
 from petgate.models.paper.model import PaperModel
 from petgate.models.paper.networks import build_generator
 from petgate.models.paper.training import fit_preprocessing, train_paper
 from petgate.models.physics.model import PhysicsModel
 from petgate.models.physics.training import train_physics
-from petgate.models.training import Pair, default_device, to_device
+from petgate.models.training import Pair, to_device
 from petgate.models.weights import SHIPPED_PHYSICS
 from petgate.simulation.exam import simulate_exam
 from petgate.tomography.scanner import Scanner

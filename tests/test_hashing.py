@@ -123,6 +123,7 @@ def code_hash(tmp_path_factory):
             Path(root, "petgate", f"{name}.py").write_text(source)
         with (
             patch.object(hashing, "_SOURCE_ROOT", root),
+            patch.object(hashing, "_sources", hashing._sources.__wrapped__),
             patch.object(hashing, "_parsed", hashing._parsed.__wrapped__),
         ):
             return hashing.of_code("petgate.sub.a")

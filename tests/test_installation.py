@@ -107,3 +107,21 @@ def test_a_types_name_means_one_thing_in_the_whole_package():
     )
     assert len(names) > 100
     assert [name for name, count in names.items() if count > 1] == []
+
+
+@pytest.mark.parametrize(
+    ("card", "present", "cuda", "device", "says"),
+    [
+        (None, False, None, "cpu", "CPU."),
+        (None, True, None, "cpu", "built without CUDA"),
+        (None, True, "13.0", "cpu", "too old for this torch's CUDA 13.0"),
+        (("Tesla V100", (7, 0)), True, "13.0", "cpu", "no kernels for the Tesla V100 (sm_70)"),
+        (("RTX 4090", (8, 9)), True, "13.0", "cuda", "GPU, RTX 4090"),
+        (("A later card", (13, 0)), True, "13.0", "cuda", "GPU"),
+    ],
+)
+def test_a_card_that_is_not_used_is_explained(card, present, cuda, device, says):
+    from petgate.device import choose
+
+    chosen, words = choose(card, ["sm_75", "sm_86", "sm_90a", "sm_120", "compute_120"], present, cuda)
+    assert (chosen, says in words) == (device, True)

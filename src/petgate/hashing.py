@@ -4,7 +4,9 @@ import ast
 import hashlib
 import json
 import os
+import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cache
 from importlib.util import resolve_name
 from pathlib import Path
@@ -68,22 +70,44 @@ def of_code(*modules: str) -> str:
     Args:
         modules: Dotted names, such as `petgate.cohort.check`.
     """
+    from platformdirs import user_cache_path
+
+    from petgate.outputs import INTERNAL, write_text
+
+    # Parsing it all takes a second, so the answer is kept for as long as no byte of the package changes.
+    kept = user_cache_path("petgate") / "code" / of_record([of_package(), sys.version, modules])
+    with suppress(OSError):
+        return kept.read_text()
     found: dict[str, str] = {}
     waiting = list(modules)
     while waiting:
         if (module := waiting.pop()) not in found and (parsed := _parsed(module)):
             found[module] = parsed[0]
             waiting += parsed[1]
+    with suppress(BadInput):
+        write_text(kept, of_record(found), INTERNAL)
     return of_record(found)
+
+
+def of_package() -> str:
+    """Every byte of petgate's code, as it was when this process first asked."""
+    return of_record({module: hashlib.sha256(source).hexdigest() for module, source in _sources().items()})
+
+
+@cache
+def _sources() -> dict[str, bytes]:
+    files = (_SOURCE_ROOT / "petgate").rglob("*.py")
+    return {
+        ".".join(file.relative_to(_SOURCE_ROOT).with_suffix("").parts): file.read_bytes() for file in files
+    }
 
 
 @cache
 def _parsed(module: str) -> tuple[str, list[str]] | None:
     """A module's hash, and the names that it imports from petgate. None for a name that is no module."""
-    file = _SOURCE_ROOT.joinpath(*module.split(".")).with_suffix(".py")
-    if not file.is_file():
+    if module not in _sources():
         return None
-    tree, imported = ast.parse(file.read_bytes()), []
+    tree, imported = ast.parse(_sources()[module]), []
     statements: list[Any] = [tree]
     while statements:
         node = statements.pop()

@@ -55,6 +55,12 @@ def keep_freed_memory() -> None:
             ctypes.CDLL(None).mallopt(setting, value)
 
 
+def release_freed_memory() -> None:
+    """Between two steps whose arrays are of other sizes, so that what the first has freed is of no use."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
+
+
 @contextmanager
 def threads(sharing_torch: bool = False) -> Iterator[Workers]:
     """For scans that are independent. Not for training: threads share torch's one generator.
@@ -69,7 +75,9 @@ def threads(sharing_torch: bool = False) -> Iterator[Workers]:
         if sharing_torch:
             import torch
 
-            count = 1 if torch.cuda.is_available() else count
+            from petgate.device import default_device
+
+            count = count if default_device().type == "cpu" else 1
             stack.callback(torch.set_num_threads, before := torch.get_num_threads())
             torch.set_num_threads(max(before // count, 1))
         pool = ThreadPoolExecutor(count)

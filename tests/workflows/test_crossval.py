@@ -198,6 +198,7 @@ def test_a_change_redoes_exactly_what_depends_on_it(root, change):
 def code_hashed_in(folder):
     def forget():
         hashing._parsed.cache_clear()
+        hashing._sources.cache_clear()
         vars(task_named("attenuation")).pop("code_sha256", None)
 
     with patch.object(hashing, "_SOURCE_ROOT", folder):

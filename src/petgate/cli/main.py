@@ -4,6 +4,7 @@ import atexit
 import errno
 import gc
 import inspect
+import logging
 import re
 import signal
 import sys
@@ -75,6 +76,8 @@ def main() -> None:
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)
     keep_freed_memory()
+    device = logging.getLogger("petgate.device")
+    device.handlers, device.level, device.propagate = [logging.StreamHandler()], logging.INFO, False
     # As an exception, so that half-written files are cleared away.
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     try:

@@ -9,6 +9,8 @@ import hashlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
+from itertools import compress
 from typing import Any, Generic, Literal, TypeVar
 
 import numpy as np
@@ -20,6 +22,7 @@ from petgate import hashing
 from petgate.cohort.manifest import Scan, identity_of, likely_identity_of
 from petgate.cohort.study import Study
 from petgate.settings import Record, if_known
+from petgate.workers import threads
 
 _Key = TypeVar("_Key")
 
@@ -191,8 +194,10 @@ def find_overlap(holdout: Sequence[ScanSignatures], training: TrainingRecord | N
     index: SignatureIndex[None] = SignatureIndex()
     for image in training.images:
         index.add(None, image)
-    identities = {scan.identity for scan, _ in holdout}
-    known = {*filter(training.has, identities), *identities.intersection(training.pretraining_patients)}
+    identities = list({scan.identity for scan, _ in holdout})
+    with threads() as workers:
+        known = set(compress(identities, workers.map(training.has, identities)))
+    known.update(training.pretraining_patients)
     patients = tuple(scan.line for scan, _ in holdout if scan.identity in known)
     images = tuple(scan.line for scan, images in holdout if any(map(index.copies_of, images)))
     if training.basis == "undeclared":  # what is found counts, but to find nothing shows nothing
@@ -200,5 +205,6 @@ def find_overlap(holdout: Sequence[ScanSignatures], training: TrainingRecord | N
     return Overlap(patients, images, repeated)
 
 
+@lru_cache(maxsize=4096)
 def _conceal(identity: str, salt: str) -> str:
     return hashlib.scrypt(identity.encode(), salt=salt.encode(), n=2**14, r=8, p=1, dklen=16).hex()

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from petgate.errors import BadInput, Refused, naming
+from petgate.imaging.dicom.file import is_dicom
 from petgate.imaging.dicom.suv import Supplied
 from petgate.imaging.read import on_grid, read_ct, read_patient_pet, read_pet, read_reference, require_suv
 from petgate.imaging.units import MAX_PLAUSIBLE_SUV, MU_NOTE
@@ -118,8 +119,9 @@ def apply(
         raise BadInput("--threshold", f"{threshold_suv:g} is no SUV", "Give a positive SUVbw, such as 4")
     standing, signature = deployed.standing, SIGNATURES[deployed.standing.task]
     source = pet if isinstance(pet, Path) else Path("the array")
-    with ThreadPoolExecutor(1) as pool:  # unpacking a CT takes as long as all that is done meanwhile
-        reading_ct = pool.submit(lambda: read_ct(ct) if isinstance(ct, Path) else ct)
+    with ThreadPoolExecutor(1) as pool:
+        # Unpacking a CT takes as long as all that is done meanwhile. DICOM is read in one thread only.
+        unpacking = pool.submit(read_ct, ct) if isinstance(ct, Path) and not is_dicom(ct) else None
         scan, to_sul = (
             read_patient_pet(pet, signature.corrected, supplied or Supplied())
             if isinstance(pet, Path)
@@ -127,7 +129,11 @@ def apply(
         )
         _require_patient_sized(require_suv(scan, source), source)
         traits, truth = replace(Traits.of(Inputs(scan)), with_ct=ct is not None), None
-        inputs = Inputs(scan, reading_ct.result(), threshold_suv)
+        inputs = Inputs(
+            scan,
+            unpacking.result() if unpacking else read_ct(ct) if isinstance(ct, Path) else ct,
+            threshold_suv,
+        )
     if reference:
         truth = on_grid(require_suv(read_pet(reference, corrected=True), reference), scan, reference)
     fitness = deployed.domain.fitness(traits, signature, has_header=isinstance(pet, Path))

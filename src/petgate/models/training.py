@@ -17,6 +17,7 @@ from safetensors.torch import load, save
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
+from petgate.device import default_device
 from petgate.errors import BadInput
 from petgate.models.model import THE_RECIPE, Curves, Image, Inputs, Prediction, save_settings
 from petgate.outputs import INTERNAL, writing
@@ -134,10 +135,6 @@ def typical_tissue_suv(pairs: Sequence[Pair]) -> tuple[float, float]:
     ]
     nac, ac = np.median(medians, axis=0)
     return float(nac), float(ac)
-
-
-def default_device() -> torch.device:
-    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
 
 def to_device(network: _Module, device: torch.device) -> _Module:

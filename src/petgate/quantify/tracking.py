@@ -6,13 +6,10 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import scipy  # which loads its slow parts at their first use
 from nibabel.affines import apply_affine
 from numpy.typing import NDArray
 from scipy import ndimage
-from scipy.optimize import linear_sum_assignment
-from scipy.sparse.csgraph import connected_components
-from scipy.spatial import KDTree
-from scipy.spatial.distance import cdist
 
 from petgate.imaging.volume import Volume
 from petgate.quantify.registration import BodyMap, Points, find_again, whole_shift_mm
@@ -88,7 +85,7 @@ def follow(earlier: LesionMap, later: LesionMap) -> list[Site]:
     for node, whole in enumerate(wholes):
         if whole is not None and not paired[node]:
             links[node, whole] = True
-    count, site_of = connected_components(links, directed=False)
+    count, site_of = scipy.sparse.csgraph.connected_components(links, directed=False)
     numbers, seen = [*earlier.lesions, *later.lesions], [found for _, found in (*forward, *back)]
     sites = []
     for site in range(count):
@@ -128,12 +125,12 @@ def _pairs(
     if not (before and after):
         return []
     apart_mm = np.minimum(
-        cdist(before_moved, [one.centre_mm for one in after]),
-        cdist([one.centre_mm for one in before], after_moved),
+        scipy.spatial.distance.cdist(before_moved, [one.centre_mm for one in after]),
+        scipy.spatial.distance.cdist([one.centre_mm for one in before], after_moved),
     )
     reach_mm = REACH_MM + np.maximum.outer(*([one.radius_mm for one in side] for side in (before, after)))
     spare = np.maximum(1 - (apart_mm / reach_mm) ** 2, 0)
-    pairs = zip(*linear_sum_assignment(spare, maximize=True), strict=True)
+    pairs = zip(*scipy.optimize.linear_sum_assignment(spare, maximize=True), strict=True)
     return [(row, column) for row, column in pairs if spare[row, column] > 0]
 
 
@@ -142,7 +139,9 @@ def _wholes(centres_mm: Points, lesions: Sequence[_Placed]) -> list[int | None]:
     if not lesions:
         return [None] * len(centres_mm)
     owners = np.repeat(np.arange(len(lesions)), [len(one.voxels_mm) for one in lesions])
-    apart_mm, nearest = KDTree(np.concatenate([one.voxels_mm for one in lesions])).query(centres_mm)
+    apart_mm, nearest = scipy.spatial.KDTree(np.concatenate([one.voxels_mm for one in lesions])).query(
+        centres_mm
+    )
     return [
         int(owners[voxel]) if mm <= PIECE_MM else None for mm, voxel in zip(apart_mm, nearest, strict=True)
     ]

@@ -33,6 +33,9 @@ class _Sparse:
         parts = (matrix.indices.astype(np.int32), matrix.indptr.astype(np.int32), matrix.data)
         self._columns, self._starts, self._weights = (torch.from_numpy(part).to(device) for part in parts)
 
+    def __len__(self) -> int:
+        return len(self._weights)
+
     def __call__(self, dense: Tensor) -> Tensor:
         return torch.nn.functional.embedding_bag(
             self._columns,
@@ -94,6 +97,7 @@ class Projector:
         self._lines = [len(subset) * matrix for subset in by_subset]
         blocks = (self._block(x[seen], y[seen], subset * np.pi / views) for subset in by_subset)
         self._subsets = [(_Sparse(back.T.tocsr(), device), _Sparse(back, device)) for back in blocks]
+        self.weights = sum(len(back) for _, back in self._subsets)  # how many it holds
         self._coverage = self._backproject(torch.ones(views * matrix, self.timing_bins, 1, device=device))
 
     def _block(self, x: NDArray[Any], y: NDArray[Any], angles: NDArray[Any]) -> sparse.csr_array:
@@ -145,6 +149,12 @@ class Projector:
     def backproject(self, sinogram: Tensor) -> Tensor:
         """The adjoint of `project`: from a sinogram to (pixel, z)."""
         return _Linear.apply(sinogram, self._backproject, self._project)
+
+    def add_projection(self, pixels: Tensor, sinogram: Tensor) -> Tensor:
+        """`sinogram += project(pixels)`, with no gradient and no second sinogram."""
+        for (forward, _), part in zip(self._subsets, sinogram.split(self._lines), strict=True):
+            part.add_(forward(pixels).view_as(part))
+        return sinogram
 
     def _project(self, pixels: Tensor) -> Tensor:
         sinogram = pixels.new_empty(sum(self._lines), self.timing_bins, pixels.shape[1])

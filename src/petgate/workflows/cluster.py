@@ -25,7 +25,6 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import Field, StringConstraints
 
-import petgate
 from petgate import hashing
 from petgate.errors import BadInput, Refused
 from petgate.outputs import scratch_folder
@@ -40,9 +39,7 @@ Opener = Callable[[], AbstractContextManager[Workers]]
 _MOST_PROCESSES = 256
 
 #: Taken on import, so that a worker which has outlived an upgrade is known by the code that it runs.
-CODE_SHA256 = hashing.of_record(
-    [hashing.of_path(file) for file in sorted(Path(petgate.__file__).parent.rglob("*.py"))]
-)
+CODE_SHA256 = hashing.of_package()
 #: The threads of one worker share torch's generator and the current folder, so they take turns.
 _TURN = threading.Lock()
 

@@ -57,11 +57,11 @@ class Watched:
         rows = [
             [
                 chart.measure.title,
-                " to ".join(figure(f(chart.holdout)) for f in (np.min, np.max))
+                " to ".join(figure(f(chart.holdout), "#.3g") for f in (np.min, np.max))
                 if chart.holdout.size
                 else "–",
                 str(chart.values.size),
-                figure(float(chart.values[-20:].mean())),
+                figure(float(chart.values[-20:].mean()), "#.3g"),
                 str(chart.outside),
                 "DRIFT" if chart.alarm else "",
             ]

@@ -13,7 +13,7 @@ from petgate.models.fepu.model import Labelling
 from petgate.quantify.outline import face_mask
 
 #: From the side, and from the front.
-Views = tuple[NDArray[Any], NDArray[Any]]
+Views = tuple[NDArray[Any], ...]
 BLACK_AT_THRESHOLDS = 2.0
 _OPACITY, _NUMBERS_SHOWN = 0.8, 30
 #: In pixels.

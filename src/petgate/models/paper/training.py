@@ -9,13 +9,14 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
+from petgate.device import default_device
 from petgate.models.model import Curves
 from petgate.models.muon import muon_and_adam
 from petgate.models.paper.kind import PaperRecipe
 from petgate.models.paper.model import PaperModel, Preprocessing, half
 from petgate.models.paper.networks import Objective, build_generator, fidelity
 from petgate.models.tiles import pad_to
-from petgate.models.training import Pair, cosine, default_device, run_loop, to_device, typical_tissue_suv
+from petgate.models.training import Pair, cosine, run_loop, to_device, typical_tissue_suv
 from petgate.models.weights import load_pretrained, read_record
 from petgate.workers import OnProgress, quietly
 

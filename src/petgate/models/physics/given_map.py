@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 import torch
 
+from petgate.device import default_device
 from petgate.imaging.units import Gives
 from petgate.models.model import Image, Inputs, Model, Prediction
 from petgate.models.physics.calibration import Calibration, GridLayers, Layers, fit_calibration
 from petgate.models.physics.grid import Grid
 from petgate.models.physics.inversion import Scatter, Solver, invert
 from petgate.models.physics.site import ImagingSite, fine_structure, fit_site
-from petgate.models.training import Pair, default_device, scanner_header
+from petgate.models.training import Pair, scanner_header
 from petgate.quantify.outline import Spacing
 from petgate.tomography.filters import blur
 from petgate.tomography.reconstruction import ScannerHeader

@@ -14,6 +14,7 @@ from petgate.models.physics.grid import Grid
 from petgate.tomography.filters import blur, gaussian
 from petgate.tomography.reconstruction import Reconstruction
 from petgate.tomography.sinogram import Smear
+from petgate.workers import release_freed_memory
 
 #: A typical scanner's. They shape only how OSEM converges, and the network learns a site's departure.
 _SCATTER_AXIAL_MM, _RANDOMS_PER_COUNT = 40.0, 0.18
@@ -22,6 +23,8 @@ _UNBLURRING_ROUNDS = 3
 _LEAST_LEFT = 0.02
 #: Bounds memory: a longer scan is inverted in parts, each with a margin that holds its scatter's sources.
 _LARGEST_SINOGRAM, _MARGIN_MM = 50_000_000, 40.0
+#: Bounds a sinogram and the weights of its projector together, which on the finest grids are as many.
+_WITH_MATRIX = 67_000_000
 
 
 @dataclass(frozen=True)
@@ -76,13 +79,16 @@ def invert(nac: Tensor, mu_per_mm: Tensor, scatter: Scatter, grid: Grid, protoco
         protocol: Of the scanner.
     """
     projector, margin = grid.projector(nac.device, protocol.nac), round(_MARGIN_MM / grid.slice_mm)
-    length = max(_LARGEST_SINOGRAM // (projector.views * grid.matrix * projector.timing_bins), 4 * margin)
-    parts = []
+    room = min(_LARGEST_SINOGRAM, _WITH_MATRIX - projector.weights)
+    length = max(room // (projector.views * grid.matrix * projector.timing_bins), 4 * margin)
+    whole = nac.new_empty(3, *nac.shape)
     for first in range(0, len(nac), length):
+        if length < len(nac):
+            release_freed_memory()
         z = slice(max(first - margin, 0), first + length + margin)
         part = _invert(nac[z], mu_per_mm[z], replace(scatter, odds=scatter.odds[z]), grid, protocol)
-        parts.append(part[:, first - z.start :][:, :length])
-    return Inversion(*torch.cat(parts, dim=1))
+        whole[:, first : first + length] = part[:, first - z.start :][:, :length]
+    return Inversion(*whole)
 
 
 def _invert(nac: Tensor, mu_per_mm: Tensor, scatter: Scatter, grid: Grid, protocol: ScanProtocol) -> Tensor:
@@ -113,7 +119,7 @@ def _invert(nac: Tensor, mu_per_mm: Tensor, scatter: Scatter, grid: Grid, protoc
         background = smear(counts, scatter.odds).add_(randoms)
         counts.add_(background)
         if adjustment is not None:
-            counts.add_(adjustment).clamp_(min=randoms)
+            projector.add_projection(adjustment, counts).clamp_(min=randoms)
         # Zeros were cropped or masked away: they say nothing of the counts there.
         return counts, background, (target - projector.osem(counts, iterations, randoms)) * (target > 0)
 
@@ -129,13 +135,13 @@ def _invert(nac: Tensor, mu_per_mm: Tensor, scatter: Scatter, grid: Grid, protoc
     adjustment = None
     for done in range(1, rounds + 1):
         counts, background, missing = simulated(activity, adjustment)
-        error = projector.project(missing)
         passes = iterations
         if done == rounds:  # as many updates as the AC gets
             passes = max(round(protocol.ac.iterations * protocol.ac.subsets / protocol.nac.subsets), 1)
-        activity = projector.osem(counts.add_(error).clamp_(min=randoms), passes, background, survival)
-        if done > 1:  # the first error is the poor start's, and need not be kept
-            adjustment = solver.memory * error + (0 if adjustment is None else adjustment)
+        projector.add_projection(missing, counts).clamp_(min=randoms)
+        activity = projector.osem(counts, passes, background, survival)
+        if 1 < done < rounds:  # the first error is the poor start's, and need not be kept
+            adjustment = solver.memory * missing + (0 if adjustment is None else adjustment)
 
     activity, unexplained = (
         filtered(projector.image(part), protocol.ac) for part in (activity, missing * factor)
