@@ -34,3 +34,6 @@ evidence:                       # rule 5
 # follow_up:
 #   max_change_difference_percent: 3
 #   min_percist_agreement_percent: 90
+# subgroups:                    # of five patients or more, in every VOI
+#   max_abs_me_percent: 6
+#   factors: [sex, bmi]         # as in subgroups.csv; otherwise all

@@ -13,3 +13,8 @@ evidence:                             # also: every scan labelled, and none shar
   min_patients: 5
   min_regions_per_class: 10
   min_lesions: 10                     # with no lesions, none can be seen to be hidden
+
+# Always reported. To gate on them too:
+# subgroups:                          # of five patients or more
+#   max_error_percent: 15             # of regions wrong, other called an organ, and lesions hidden
+#   factors: [sex, bmi]               # as in subgroups.csv; otherwise all

@@ -29,6 +29,8 @@ def test_exclusions_are_counted_and_one_made_after_scoring_is_marked(tmp_path, m
     assert "after a model" not in first.text
 
     exclude(table, {3: "an outlier"})
+    for image in tmp_path.glob("1-*.nii.gz"):  # it is still known, without its files
+        image.unlink()
     second = petgate(*command, cwd=tmp_path)
     assert (second.status, "had been scored on them: 1 (cohort line 3)" in second.text) == (0, True)
     verdict, page = ((tmp_path / "out" / name).read_text() for name in ("verdict.json", "report.html"))

@@ -36,6 +36,7 @@ def test_the_default_limits_are_the_published_ones():
             "required_vois": ["body", "lung", "liver", "lesion"],
         },
         "follow_up": {"max_change_difference_percent": None, "min_percist_agreement_percent": None},
+        "subgroups": {"max_abs_me_percent": None, "factors": None},
     }
 
 

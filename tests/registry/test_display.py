@@ -25,7 +25,7 @@ def test_a_run_has_both_datasets_and_the_charts_but_no_picture_of_a_real_scan(ga
     assert {one.dataset.name for one in run.inputs.dataset_inputs} == {"real training scans", "real hold-out"}
     folder = gated / "mlruns" / "attenuation" / run.info.run_id / "artifacts"
     pictures = {file.stem for file in folder.rglob("*.png")}
-    assert pictures == {"training", "errors", "joint-histograms", "lesions"}
+    assert pictures == {"training", "errors", "joint-histograms", "lesions", "bland-altman", "forest"}
     assert [b'id="worst' in file.read_bytes() for file in folder.rglob("report.html")] == [False, False]
     assert 'id="worst-body"' in (gated / "results/evaluations/biased/report.html").read_text()
 

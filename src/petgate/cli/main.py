@@ -16,7 +16,7 @@ from typing import Annotated
 import typer
 
 import petgate
-from petgate.cli import gate, pipeline, scans, start, use
+from petgate.cli import gate, pipeline, report, scans, start, use
 from petgate.errors import BadInput, Refused
 from petgate.workers import keep_freed_memory
 
@@ -37,6 +37,7 @@ _PANELS: dict[str, list[Callable[..., None]]] = {
         pipeline.register,
         pipeline.evaluate,
         pipeline.compare,
+        report.report,
         pipeline.crossval,
         pipeline.pretrain,
     ],

@@ -8,10 +8,13 @@ from typing import TYPE_CHECKING, Any
 import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.cm import ScalarMappable
-from matplotlib.collections import LineCollection
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.collections import LineCollection, PolyCollection
 from matplotlib.figure import Figure
+from matplotlib.image import AxesImage
 from numpy.typing import NDArray
+from PIL import Image
+from PIL.PngImagePlugin import PngInfo
 
 from petgate.models.model import Curves
 
@@ -24,10 +27,11 @@ SIMULATED = "SIMULATED DATA"
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#5D3A9B", "#000000")
 MARKERS = "os^DvPX*"
 WITHIN_LIMITS: dict[str, Any] = {"color": "#009E73", "alpha": 0.13, "linewidth": 0}
+DOTS: dict[str, Any] = {"linestyle": "", "marker": "o", "markersize": 3.5, "markeredgewidth": 0, "alpha": 0.6}
 #: Where a picture leaves out the face.
-_WITHHELD = "#c9dbe8"
+WITHHELD = "#c9dbe8"
 
-_RUNNING = 10
+_RUNNING, _SHADES = 10, 64
 
 _STYLE: dict[Any, Any] = {
     # A `$` in a name is no formula.
@@ -35,9 +39,11 @@ _STYLE: dict[Any, Any] = {
     "text.usetex": False,
     "font.size": 9,
     "axes.titlesize": 9.5,
+    "axes.titley": 1.0,  # or each title is measured against all that is near it
     "axes.spines.top": False,
     "axes.spines.right": False,
     "legend.frameon": False,
+    "svg.hashsalt": "petgate",
     "image.origin": "upper",
     "image.interpolation": "nearest",
 }
@@ -69,20 +75,43 @@ def axes_at(figure: Figure, left: float, top: float, width: float, height: float
     return figure.add_axes((left / across, 1 - (top + height) / down, width / across, height / down))
 
 
-def colour_bar(image: ScalarMappable, axes: Axes, label: str, ticks: Sequence[float], sign: str = "") -> None:
-    axes.figure.colorbar(image, axes, orientation="horizontal").set_label(label, labelpad=2)
-    axes.set_xticks(ticks, [format(tick, sign + "g") if tick else "0" for tick in ticks])
+def colour_bar(
+    image: AxesImage,
+    place: tuple[float, float, float],
+    label: str,
+    ticks: Sequence[float],
+    sign: str = "",
+    texts: Sequence[str] = (),
+) -> None:
+    """From the first tick to the last. `place` is its left, top and width, as for `axes_at`.
+
+    Matplotlib's own is an `Axes`, which takes ten times as long, and is a bitmap in an SVG.
+    """
+    figure, (left, top, width) = image.get_figure(root=True), place
+    assert figure is not None
+    inches, y = figure.dpi_scale_trans, figure.get_figheight() - top
+    edges = np.linspace(left, left + width, _SHADES + 1)
+    boxes = [[(x, y), (edges[-1], y), (edges[-1], y - 0.08), (x, y - 0.08)] for x in edges[:-1]]
+    shades = image.get_cmap()(np.linspace(0, 1, _SHADES))
+    figure.add_artist(PolyCollection(boxes, facecolors=shades, linewidths=0, transform=inches))
+    figure.add_artist(PolyCollection(boxes[:1], facecolors="none", edgecolors="k", lw=0.6, transform=inches))
+    texts = texts or [format(tick, sign + "g") if tick else "0" for tick in ticks]
+    for x, text in zip(np.interp(ticks, (ticks[0], ticks[-1]), edges[[0, -1]]), texts, strict=True):
+        figure.text(x, y - 0.23, text, ha="center", transform=inches)
+    figure.text(left + width / 2, y - 0.39, label, ha="center", transform=inches)
 
 
 def png(figure: Figure) -> bytes:
-    stream = io.BytesIO()
-    figure.savefig(
-        stream,
-        format="png",
-        dpi=figure.dpi,
-        metadata={"Software": "petgate"},
-        pil_kwargs={"compress_level": 3},
-    )
+    canvas = FigureCanvasAgg(figure)
+    canvas.draw()
+    return encoded(np.asarray(canvas.buffer_rgba()))
+
+
+def encoded(pixels: NDArray[np.uint8]) -> bytes:
+    """Rows of RGB, or of opaque RGBA, as a PNG."""
+    stream, about = io.BytesIO(), PngInfo()
+    about.add_text("Software", "petgate")
+    Image.fromarray(pixels).convert("RGB").save(stream, "png", compress_level=2, pnginfo=about)
     return stream.getvalue()
 
 
@@ -101,7 +130,7 @@ class Sheet:
         spacing_mm: Sequence[float],
         corner_mm: tuple[float, float],
         **colouring: Any,
-    ) -> ScalarMappable:
+    ) -> AxesImage:
         """As radiologists read it: the head or the front is up, and the patient's right is on the left."""
         left, top = corner_mm
         width, height = (n * spacing_mm[a] for n, a in zip(plane.shape[:2], IN_PLANE[normal], strict=True))
@@ -109,7 +138,7 @@ class Sheet:
             box = {"facecolor": "white", "alpha": 0.75, "linewidth": 0, "pad": 1}
             self.axes.text(x, top, side, ha=align, va="top", size=8, weight="bold", bbox=box)
         if "cmap" in colouring:
-            colouring["cmap"] = matplotlib.colormaps[colouring["cmap"]].with_extremes(bad=_WITHHELD)
+            colouring["cmap"] = matplotlib.colormaps[colouring["cmap"]].with_extremes(bad=WITHHELD)
         return self.axes.imshow(as_read(plane), extent=(left, left + width, top + height, top), **colouring)
 
     def outline(

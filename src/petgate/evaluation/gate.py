@@ -18,6 +18,8 @@ from pydantic import AfterValidator, BeforeValidator, Field, create_model
 
 from petgate import hashing
 from petgate.cohort.leakage import Overlap
+from petgate.evaluation.intervals import FEWEST_PATIENTS
+from petgate.evaluation.subgroups import Subgroup, Subgroups
 from petgate.evaluation.verdict import Check, Decision, Outcome
 from petgate.settings import Record, read_settings
 
@@ -28,6 +30,8 @@ Positive = Annotated[float, Field(gt=0)]
 Percent = Annotated[float, Field(ge=0, le=100)]
 #: A t-test needs two.
 Patients = Annotated[int, Field(ge=2)]
+#: The factors by which a policy holds subgroups to a limit, by their names in `subgroups.csv`.
+FactorNames = Annotated[tuple[str, ...] | None, Field(min_length=1)]
 #: What it means to fail the checks of `no_leakage`.
 LEAKAGE_MEANINGS = {
     "scans of a training patient": "The model was tested on a patient that it had learned from",
@@ -47,6 +51,8 @@ class Scores:
     tables: Tables  # `metrics` has a row for every scan, with its `patient`, `visit` and `line`
     limits: Limits
     overlap: Overlap = field(default_factory=Overlap)
+    #: Further tables, such as `covariates`, which know a scan by its `line` alone.
+    details: Tables = field(default_factory=dict)
 
     @classmethod
     def collect(cls, scans: Sequence[Any], limits: Limits, overlap: Overlap) -> Self:
@@ -60,6 +66,11 @@ class Scores:
     @property
     def patients(self) -> int:
         return int(self.metrics["patient"].nunique())
+
+    @property
+    def subgroups(self) -> Subgroups:
+        """The task's errors, by the factors of `covariates` and of the lesions."""
+        raise NotImplementedError
 
 
 @dataclass(frozen=True)
@@ -292,6 +303,33 @@ def no_leakage(overlap: Overlap) -> Iterator[Check]:
     yield none_of("scans of a training patient", overlap.shared_patients)
     yield none_of("copies of a training image", overlap.shared_images)
     yield none_of("copies of another hold-out image", overlap.repeated)
+
+
+def worst_subgroups(
+    scores: Scores, factors: Sequence[str] | None, judge: Callable[[Subgroup], Check]
+) -> Iterator[Check]:
+    """For each factor and VOI, `judge` the subgroup with the largest error among those large enough.
+
+    A factor that the policy names must have two such subgroups, or a typing error would switch it off.
+    Without names, some factor must.
+    """
+    groups = scores.subgroups.groups
+    by_factor = {name.casefold(): list[Subgroup]() for name in factors or (one.factor for one in groups)}
+    for one in groups:
+        by_factor.get(one.factor.casefold(), []).append(one)
+    seconds = {}
+    for name, own in by_factor.items():
+        sizes = {one.level: max(g.patients for g in own if g.level == one.level) for one in own}
+        seconds[name] = sorted([0, 0, *sizes.values()])[-2]
+        for voi in dict.fromkeys(one.voi for one in own if one.judged):
+            judged = (one for one in own if one.judged and one.voi == voi)
+            yield judge(max(judged, key=lambda one: abs(one.error.value)))
+    for name, count in seconds.items() if factors else [("any factor", max([0, *seconds.values()]))]:
+        second = f"patients in the second largest subgroup by {name}"
+        yield check(second, count, ">=", FEWEST_PATIENTS, otherwise="insufficient")
+    titles = {one.title for own in by_factor.values() for one in own}
+    small = [title for title, _ in scores.subgroups.too_small if title in titles]
+    yield check("subgroups too small to judge", len(small), "<=", 0, otherwise="not_assessed")
 
 
 def _not_a_fraction(name: str, limit: Limit, value: Any) -> Any:

@@ -1,25 +1,28 @@
 """Scoring any model on a checked hold-out: each scan by itself, and then the small results together."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from petgate.cohort.check import CheckedCohort
 from petgate.cohort.leakage import ScanSignatures, TrainingRecord, find_overlap, signatures_of
 from petgate.cohort.manifest import CREDITS_APART, Scan, evidence_sha256, visits_by_patient
 from petgate.cohort.study import Study, read_studies
 from petgate.errors import BadInput, Refused, naming
+from petgate.evaluation.covariates import covariates, covariates_sha256
 from petgate.evaluation.exclusions import exclusions, note_as_scored
 from petgate.evaluation.gate import Limits, Policy, Scores, none_of
-from petgate.evaluation.report import Evaluation, draw_pictures
-from petgate.evaluation.task import Gallery, Spoiled, Task, task_named
+from petgate.evaluation.report import Evaluation, draw_all
+from petgate.evaluation.task import Gallery, Row, Spoiled, Task, task_named
 from petgate.evaluation.verdict import Decision, Failure, Hashes, SecondDecision, Verdict
 from petgate.imaging.units import Gives
+from petgate.imaging.volume import Provenance
 from petgate.models.controls import Controls
 from petgate.models.domain import Domain, Traits
 from petgate.models.lineage import inputs_of
@@ -105,6 +108,9 @@ class _ScoredScan:
     signatures: ScanSignatures
     traits: Traits | None  # of the model's input, if the row has one
     simulated: bool
+    scan: Scan
+    header: Provenance  # of the reference
+    details: Mapping[str, list[Row]] = field(default_factory=dict)
     failure: Failure | None = None
     controls: Controls | None = None  # of a patient's first visit
 
@@ -132,7 +138,8 @@ def evaluate(
         holdout=evidence_sha256(holdout.scans),
         policy=policy.sha256,
         code=task.code_sha256,
-        scans=note_as_scored(holdout.scans),
+        scans=note_as_scored(holdout.scans, holdout.checked.cohort.path),
+        covariates=covariates_sha256(holdout.scans),
     )
     also_without_ct = task.signature.takes_ct and any(scan.ct for scan in holdout.scans)
     predict = partial(_predict, candidate.model, task.signature, also_without_ct)
@@ -143,6 +150,11 @@ def evaluate(
         scans.append(replace(scan, gallery=None))
     collected = _collect(task, scans, policy, candidate.training)
     scores = collected[_AS_GIVEN]
+    details = {
+        name: pd.DataFrame([row for scan in scans for row in scan.details.get(name, ())], columns=columns)
+        for name, columns in task.detail_columns.items()
+    }
+    scores = replace(scores, details={**scores.details, **details, **(gallery.tables() if gallery else {})})
     if candidate.folder:
         _require_references_unit(scores, candidate.folder)
     decision, without_ct = task.gate.decide(scores), None
@@ -168,7 +180,7 @@ def evaluate(
         hashes=hashes,
         rules=dict(policy.limits),
         domain=domain,
-        excluded=exclusions(holdout.excluded, holdout.scored_by_others),
+        excluded=exclusions(holdout.excluded, holdout.checked.cohort.path, holdout.scored_by_others),
         credits=tuple(
             sorted({part for s in holdout.scans if s.credit for part in s.credit.split(CREDITS_APART)})
         ),
@@ -177,10 +189,12 @@ def evaluate(
         basis=candidate.training.basis if candidate.training else "undeclared",
         split=None if holdout.split == "holdout" else holdout.split,
         controls=tuple(scan.controls for scan in scans if scan.controls) or None,
+        trends=tuple(scores.subgroups.findings) or None,
         **task.results.of(scores, gallery).model_dump(mode="json"),
     )
-    draw = cache(partial(draw_pictures, verdict, scores, gallery))
-    return Evaluation(verdict, scores.tables, draw, {scan.line: scan for scan in holdout.excluded})
+    draw = cache(partial(draw_all, verdict, scores, gallery))
+    excluded = {scan.line: scan for scan in holdout.excluded}
+    return Evaluation(verdict, scores.tables, scores.details, scores.subgroups, draw, excluded)
 
 
 def selftest(holdout: Holdout, policy: Policy, report: OnProgress = quietly) -> dict[str, Decision]:
@@ -234,10 +248,10 @@ def _score_visits(
     for study in read_studies(visits, task.columns, automatic=not task.signature.corrected):
         inputs, has_input = inputs_of(study, task.signature), task.signature.corrected or study.nac
         traits = Traits.of(inputs) if has_input else None
-        scan, scorer = (
-            _ScoredScan({}, None, signatures_of(study), traits, study.simulated),
-            task.scorer(study, limits),
+        scan = _ScoredScan(
+            {}, None, signatures_of(study), traits, study.simulated, study.scan, study.ac.provenance
         )
+        scorer = task.scorer(study, limits)
         for name, answer in predict(study):
             prediction = None if isinstance(answer, Refused) else answer
             scan.scores[name] = scorer.score(prediction)
@@ -245,6 +259,7 @@ def _score_visits(
                 scan = replace(
                     scan,
                     gallery=scorer.gallery(prediction, scan.scores[name]),
+                    details=scorer.details(prediction, scan.scores[name]),
                     failure=None if prediction else Failure(line=study.scan.line, cause=str(answer)),
                     controls=_controls(study, traits, prediction)
                     if traits and prediction and not scored
@@ -275,7 +290,11 @@ def _collect(
     task: Task, scans: Sequence[_ScoredScan], policy: Policy, training: TrainingRecord | None
 ) -> dict[str, Scores]:
     overlap = find_overlap([scan.signatures for scan in scans], training)
+    details = {"covariates": covariates([one.scan for one in scans], {s.scan.line: s.header for s in scans})}
     return {
-        name: task.scores.collect([scan.scores[name] for scan in scans], policy.limits, overlap)
+        name: replace(
+            task.scores.collect([scan.scores[name] for scan in scans], policy.limits, overlap),
+            details=details,
+        )
         for name in scans[0].scores
     }

@@ -2,20 +2,28 @@
 
 import json
 import math
+import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cache, cached_property, partial
 from os import PathLike
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import pandas as pd
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import Environment, PackageLoader, StrictUndefined, pass_context
+from jinja2.runtime import Context
+from markupsafe import Markup, escape
 
 from petgate.cohort.manifest import Scan
 from petgate.errors import BadInput
+from petgate.evaluation.covariates import COVARIATE_COLUMNS
 from petgate.evaluation.gate import Rule, Scores, Tables
-from petgate.evaluation.tables import USERS_TEXT, figure, p_value, words, write_tables
+from petgate.evaluation.population import Population
+from petgate.evaluation.sample_size import SampleSize
+from petgate.evaluation.subgroups import SUBGROUP_COLUMNS, Subgroups, subgroup_table
+from petgate.evaluation.tables import USERS_TEXT, figure, p_value, with_interval, words, write_tables
 from petgate.evaluation.task import (
     Gallery,
     Picture,
@@ -30,48 +38,75 @@ from petgate.evaluation.task import (
 from petgate.evaluation.verdict import Check, Verdict
 from petgate.outputs import OutputKind, header_pattern, require_replaceable, starts_like, writing
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
 VERDICT, REPORT, SUMMARY = "verdict.json", "report.html", "summary.json"
 #: For `starts_like`: every page of petgate's begins so.
 PAGE_START = (
     rb"<!doctype html>.{0,120}content=\"default-src 'none'; img-src data:; style-src 'unsafe-inline'\">"
 )
+#: As `cohort_lines` cites scans.
+CITATION = re.compile(r"[Cc]ohort lines? \d+(?:, \d+\b(?![.%]\d|%))*")
 
 
 @dataclass(frozen=True, eq=False)
 class Evaluation:
     verdict: Verdict
     tables: Tables  # each becomes a CSV of that name; `metrics` has a row for every scan
+    details: Tables  # likewise: what only the report reads. An earlier petgate's evaluation has none.
+    subgroups: Subgroups
     draw: Callable[[], Sequence[Picture]]  # slow the first time
     excluded: Mapping[int, Scan] = field(default_factory=dict)  # by line, for their reasons
     named: bool = True  # whether it tells who the patients are
+    shows_patients: bool = True  # whether it has the pictures of real scans, which leave out the face
     versions_tried: int | None = None  # on its hold-out, this one included, where a registry counts them
+    origin: Mapping[str, str] = field(default_factory=dict)  # for a report that is rebuilt: facts, by name
+    warnings: Sequence[str] = ()  # likewise
 
     def pictures(self) -> list[Picture]:
-        """Pictures of real scans are patient data even without a face: they go where names go."""
-        return [picture for picture in self.draw() if self.named or not picture.of_patients]
+        """Pictures of real scans are patient data even without a face."""
+        return [picture for picture in self.draw() if self.shows_patients or not picture.of_patients]
 
     def report(self) -> str:
         """The text of `report.html`."""
-        verdict, task, pictures = self.verdict, task_named(self.verdict.task), self.pictures()
-        rules = task.gate.rules
+        return self._page
+
+    def scan_page(self, line: int) -> str:
+        """What the report holds of one scan, as a page of its own."""
         return render(
-            f"{task.name}.html",
-            verdict=verdict,
-            results=results_of(verdict),
-            loosened=loosened(verdict),
-            rules={
+            "scan.html", **self._context, line=line, rows=self.tables["metrics"].query(f"line == {line}")
+        )
+
+    @cached_property
+    def _page(self) -> str:
+        return render(f"{self.verdict.task}.html", **self._context)
+
+    @cached_property
+    def _context(self) -> dict[str, object]:
+        verdict, task, pictures = self.verdict, task_named(self.verdict.task), self.pictures()
+        rules, scans = task.gate.rules, self.tables["metrics"].drop_duplicates("line").sort_values("line")
+        return {
+            "verdict": verdict,
+            "results": results_of(verdict),
+            "loosened": loosened(verdict),
+            "rules": {
                 name: (rule.title, RuleTable.of(verdict, name, task.vois)) for name, rule in rules.items()
             },
-            faults=faults(verdict, rules),
-            notes=notes_on(verdict),
-            excluded=self.excluded,
-            pictures={picture.name: picture for picture in pictures},
-            withheld=len(pictures) < len(self.draw()),
-            scans={
-                row["line"]: row for row in self.tables["metrics"].drop_duplicates("line").to_dict("records")
-            },
-            **task.page_context(task.scores(self.tables, verdict.rules)),
-        )
+            "faults": faults(verdict, rules),
+            "notes": [*self.warnings, *(n for n in notes_on(verdict) if n not in (verdict.trends or ()))],
+            "excluded": self.excluded,
+            "named": self.named,
+            "origin": self.origin,
+            "pictures": {picture.name: picture for picture in pictures},
+            "pictured": _by_line(pictures),
+            "withheld": len(pictures) < len(self.draw()),
+            "scans": {row["line"]: row for row in scans.to_dict("records")},
+            "population": Population.of(scans, self.details.get("covariates")),
+            "subgroups": self.subgroups,
+            "sample_size": SampleSize.of(verdict),
+            **task.page_context(task.scores(self.tables, verdict.rules, details=self.details)),
+        }
 
     def write(self, folder: str | PathLike[str]) -> None:
         """Write its files into a folder. They may replace an earlier evaluation's, but nothing else."""
@@ -85,7 +120,10 @@ class Evaluation:
             name: round(v, 2) for name, v in results_of(verdict).headline().items() if math.isfinite(v)
         }
         with writing(Path(folder, VERDICT), _evaluation_kind(task_named(verdict.task))) as staged:
-            write_tables(self.tables, staged.parent)
+            write_tables(
+                {**self.tables, **self.details, "subgroups": subgroup_table(self.subgroups.groups)},
+                staged.parent,
+            )
             staged.with_name(REPORT).write_text(self.report(), encoding="utf-8")
             staged.with_name(SUMMARY).write_text(json.dumps(summary, indent=2) + "\n")
             staged.write_text(verdict.model_dump_json(indent=2) + "\n", encoding="utf-8")
@@ -101,22 +139,40 @@ class Evaluation:
             )
             for name, table in self.tables.items()
         }
-        return replace(self, tables=tables, excluded={}, named=False)
+        return replace(self, tables=tables, excluded={}, named=False, shows_patients=False)
 
     def without_pictures(self) -> "Evaluation":
         return replace(self, draw=tuple)
+
+
+def _by_line(pictures: Iterable[Picture]) -> dict[int, list[str]]:
+    """The names of those that show each scan. Its largest focus stands for them all."""
+    found: dict[int, dict[str, str]] = {}
+    for picture in pictures:
+        for line in picture.lines:
+            kind = "focus" if picture.is_inset else picture.name
+            found.setdefault(line, {}).setdefault(kind, picture.name)
+    return {line: list(names.values()) for line, names in found.items()}
 
 
 def require_evaluation_place(folder: Path, task: Task) -> None:
     """Raise `BadInput` now, rather than after the scoring, if `Evaluation.write` would refuse this folder."""
     if folder.exists() and not folder.is_dir():
         raise BadInput(folder, "it is a file", "Name a folder")
-    names = VERDICT, REPORT, SUMMARY, *(f"{name}.csv" for name in task.table_columns)
+    names = VERDICT, REPORT, SUMMARY, *(f"{name}.csv" for name in _columns(task))
     require_replaceable(_evaluation_kind(task), *(folder / name for name in names))
 
 
+def detail_columns(task: Task) -> dict[str, Sequence[str]]:
+    return {"covariates": COVARIATE_COLUMNS, **task.detail_columns}
+
+
+def _columns(task: Task) -> dict[str, Sequence[str]]:
+    return {**task.table_columns, **detail_columns(task), "subgroups": SUBGROUP_COLUMNS}
+
+
 def _evaluation_kind(task: Task) -> OutputKind:
-    starts = {f"{name}.csv": header_pattern(columns) for name, columns in task.table_columns.items()} | {
+    starts = {f"{name}.csv": header_pattern(columns) for name, columns in _columns(task).items()} | {
         VERDICT: rb'{\s*"format": \d+,\s*"task": "%b",\s*"verdict":' % task.name.encode(),
         REPORT: PAGE_START,
         SUMMARY: rb'{\s*"verdict": "\w+",\s*"data": "(simulated|real)"',
@@ -124,12 +180,21 @@ def _evaluation_kind(task: Task) -> OutputKind:
     return OutputKind(f"a file of an earlier {task.name} evaluation", partial(starts_like, patterns=starts))
 
 
-def draw_pictures(verdict: Verdict, scores: Scores, gallery: Gallery | None) -> list[Picture]:
-    """The task's figures, in the style that all share."""
-    from petgate.evaluation.figures import style
+def draw_all(verdict: Verdict, scores: Scores, gallery: Gallery | None) -> list[Picture]:
+    """The task's charts and its pictures of scans, in the style that all share."""
+    from petgate.evaluation.figures import png, style
 
     with style():
-        return list(task_named(verdict.task).pictures(verdict, scores, gallery))
+        drawn = [Picture(name, png(chart)) for name, chart in charts(verdict, scores)]
+        return [*drawn, *(task_named(verdict.task).pictures(gallery) if gallery else ())]
+
+
+def charts(verdict: Verdict, scores: Scores) -> Iterator[tuple[str, "Figure"]]:
+    """By name. Draw them within `figures.style`."""
+    from petgate.evaluation import subgroup_charts
+
+    yield from subgroup_charts.charts(scores.subgroups, verdict.simulated)
+    yield from task_named(verdict.task).charts(verdict, scores)
 
 
 def read_metrics(folder: Path) -> pd.DataFrame:
@@ -138,6 +203,11 @@ def read_metrics(folder: Path) -> pd.DataFrame:
 
 def render(template: str, **context: object) -> str:
     """A page from `templates/`, in which the context's text stays text."""
+    return _templates().get_template(template).render(context)
+
+
+@cache
+def _templates() -> Environment:
     templates = Environment(
         loader=PackageLoader("petgate.evaluation"),
         autoescape=True,
@@ -146,8 +216,20 @@ def render(template: str, **context: object) -> str:
         lstrip_blocks=True,
     )
     templates.filters |= {"figure": figure, "p_value": p_value, "words": words, "policy": policy_in_words}
-    templates.filters["cautions"] = cautions_on
-    return templates.get_template(template).render(context)
+    templates.filters |= {"cautions": cautions_on, "with_interval": with_interval, "linked": _linked}
+    return templates
+
+
+@pass_context
+def _linked(context: Context, text: object) -> Markup:
+    """Text in which each cohort line that is cited, or a bare line, leads to its row in the report."""
+    known = {*context["scans"], *(one.line for one in context["verdict"].excluded or ())}
+
+    def link(line: re.Match[str]) -> str:
+        return f'<a href="#line-{line[0]}">{line[0]}</a>' if int(line[0]) in known else line[0]
+
+    cited = CITATION if isinstance(text, str) else re.compile(r"\d+")
+    return Markup(cited.sub(lambda found: re.sub(r"\d+", link, found[0]), str(escape(text))))
 
 
 @dataclass(frozen=True)

@@ -36,6 +36,17 @@ def p_value(p: float) -> str:
     return "<0.001" if p < 0.001 else figure(p, ".3f")
 
 
+def with_interval(estimate: Sequence[float], spec: str = ".1f", unit: str = "") -> str:
+    """A figure, and in brackets the ends of its interval if it has one."""
+    value, low, high = (figure(one, spec) for one in estimate)
+    return value + unit * (value != "–") + f" ({low} to {high})" * (low != "–")
+
+
+def typeset(text: str) -> str:
+    """With true minus signs, after which no line breaks."""
+    return re.sub(r"(?<![\w-])-(?=\d)", "−", text)
+
+
 def words(name: str) -> str:
     """`kidney_left` as a reader would say it."""
     return re.sub(r"kidney_(left|right)", r"\1 kidney", name).replace("_", " ")
@@ -48,12 +59,16 @@ def short(value: float, spec: str) -> str:
     return next((text for text in texts if len(text) <= 5), texts[-1])
 
 
+def _guarded(cell: object) -> object:
+    return as_text(cell) if isinstance(cell, str) else cell
+
+
 def write_tables(tables: Mapping[str, pd.DataFrame], folder: Path, digits: int = 10) -> None:
     """Each as `<name>.csv` in a folder of `outputs.writing`. No cell becomes a spreadsheet's formula."""
     for name, table in tables.items():
         texts = [column for column in table if not pd.api.types.is_numeric_dtype(table[column])]
         guarded = {
-            c: table[c].map(lambda cell: as_text(cell) if isinstance(cell, str) else cell) for c in texts
+            c: table[c].map({cell: _guarded(cell) for cell in table[c].dropna().unique()}) for c in texts
         }
         table.assign(**guarded).to_csv(
             folder / f"{name}.csv", index=False, float_format=f"%.{digits}g", lineterminator="\n"

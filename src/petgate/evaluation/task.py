@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from importlib import import_module
-from typing import TYPE_CHECKING, Any, Protocol, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self
 
 import pandas as pd
 
@@ -15,7 +15,7 @@ from petgate.cohort.study import Study
 from petgate.evaluation import statistics
 from petgate.evaluation.gate import Gate, Limits, Scores, Tables, cohort_lines
 from petgate.evaluation.tables import TextTable
-from petgate.evaluation.verdict import Verdict
+from petgate.evaluation.verdict import Check, Verdict
 from petgate.models.domain import Domain
 from petgate.models.model import KINDS, SIGNATURES, Prediction, Signature, kind_named, require_task
 from petgate.settings import Record
@@ -40,6 +40,9 @@ class Gallery(Protocol):
 
     def __add__(self, other: Any) -> Self: ...
 
+    def tables(self) -> Tables:
+        """What it adds to `Scores.details`."""
+
 
 class Scorer(Protocol):
     """Made once for a study; then scores any number of predictions of it. None is no prediction."""
@@ -48,9 +51,24 @@ class Scorer(Protocol):
 
     def gallery(self, prediction: Prediction | None, score: Any) -> Gallery: ...
 
+    def details(self, prediction: Prediction | None, score: Any) -> Mapping[str, list[Row]]:
+        """The scan's rows of `Scores.details`, which only a report reads."""
+
+
+@dataclass(frozen=True)
+class Sample:
+    estimate: statistics.Estimate
+    patients: int
+    limit: float  # that the estimate is held against
+    confidence_percent: float = 95.0
+
 
 class Results(Record):
     """A task's own figures in a verdict."""
+
+    #: For a table of runs: the names of `figures` and `headline` to show; and one to sort by, and if upwards.
+    COLUMNS: ClassVar[tuple[str, ...]]
+    BEST_FIRST: ClassVar[tuple[str, bool]]
 
     @classmethod
     @abstractmethod
@@ -79,6 +97,10 @@ class Results(Record):
     def notes(self, scans: int) -> list[str]:
         """What a reader must know about these figures, in sentences."""
         return []
+
+    def sample(self, check: Check, verdict: Verdict) -> Sample:
+        """What the interval of a check rests on."""
+        return Sample(statistics.Estimate(check.value, *check.interval or ()), verdict.patients, check.limit)
 
     def completed(self, domain: Domain) -> Domain:
         """The verdict's domain, with any fact that it lacks and that these figures show."""
@@ -112,6 +134,12 @@ class Picture:
     png: bytes
     lines: tuple[int, ...] = ()  # of the scans that it shows
     of_patients: bool = False  # whether any of those is real
+    svg: bytes | None = None  # of a chart, where it was asked for
+
+    @property
+    def is_inset(self) -> bool:
+        """One of many small ones in a table, rather than a figure."""
+        return self.name.startswith("focus-")
 
     @property
     def uri(self) -> str:
@@ -126,6 +154,7 @@ class Task:
     # Scoring
     columns: tuple[str, ...]  # the images of a row that it reads, beside `ac`
     table_columns: Mapping[str, Sequence[str]]  # of each table of its scores
+    detail_columns: Mapping[str, Sequence[str]]  # and of its `details`, but for `covariates`
     scorer: Callable[[Study, Limits], Scorer]
     scores: type[Scores]
     results: type[Results]
@@ -138,7 +167,8 @@ class Task:
     # Figures
     vois: tuple[str, ...]  # in the order of a table's columns
     page_context: Callable[[Any], Mapping[str, object]]  # from the scores, for its template
-    pictures: Callable[[Verdict, Any, Any], Iterable[Picture]]  # from the scores and the gallery
+    pictures: Callable[[Any], Iterable[Picture]]  # of scans, from the gallery
+    charts: Callable[[Verdict, Any], Iterable[tuple[str, "Figure"]]]  # by name, from the scores alone
     #: A title, and tables for the terminal and for the page.
     comparison: Callable[[Sequence["Entrant"], "PairedTests"], tuple[str, list[TextTable], list[TextTable]]]
     comparison_figure: Callable[[Sequence["Entrant"]], "Figure"]
@@ -171,7 +201,7 @@ def cautions_on(verdict: Verdict) -> list[str]:
 
 def notes_on(verdict: Verdict) -> list[str]:
     """What a reader must know about a verdict's evidence, in sentences."""
-    notes = [*cautions_on(verdict), *results_of(verdict).notes(verdict.scans)]
+    notes = [*cautions_on(verdict), *(verdict.trends or ()), *results_of(verdict).notes(verdict.scans)]
     causes: dict[str, list[int]] = {}
     for failure in verdict.failures or ():
         causes.setdefault(failure.cause, []).append(failure.line)

@@ -72,7 +72,8 @@ class Hashes(Record):
     holdout: str
     policy: str  # its limits
     code: str | None = if_known()  # that read, predicted and scored
-    scans: tuple[str, ...] | None = if_known()  # the start of each reference's, to know it again
+    scans: tuple[str, ...] | None = if_known()  # the start of each image's, to know it again
+    covariates: str | None = if_known()  # `age` and the user's own columns, which `holdout` leaves out
 
 
 class Exclusion(Record):
@@ -135,7 +136,12 @@ class Verdict(Record):
     basis: Basis | None = if_known()  # of the check for leakage, if petgate did not train the model
     split: str | None = if_known()  # unless it is the hold-out
     controls: tuple[Controls, ...] | None = if_known()  # of each patient's first scan, for `monitor`
+    trends: tuple[str, ...] | None = if_known()  # over subgroups: those that hold, in sentences
     petgate: str = petgate.__version__
+
+    @property
+    def gates_on_subgroups(self) -> bool:
+        return any((self.rules.get("subgroups") or {}).values())
 
     @property
     def objections(self) -> list[Check]:

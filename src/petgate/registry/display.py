@@ -1,6 +1,7 @@
 """What MLflow's UI shows: runs, metrics and model cards. The history, not these, says what counts."""
 
 import json
+import math
 import os
 import re
 import sys
@@ -12,21 +13,21 @@ from typing import NoReturn
 
 from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param, RunData, RunInfo, RunTag
 
-from petgate.evaluation.report import REPORT, Evaluation
+from petgate.evaluation.report import CITATION, REPORT, Evaluation
 from petgate.evaluation.tables import PRETRAINED, figure
 from petgate.evaluation.task import policy_in_words, results_of
-from petgate.evaluation.verdict import Verdict
+from petgate.evaluation.verdict import Check, Verdict
 from petgate.outputs import scratch_folder
-from petgate.registry.records import says_pretrained
+from petgate.registry.records import STANDING, says_pretrained
 from petgate.registry.store import Store
 
 #: A saved view of a task's runs. MLflow's own first view has neither a verdict nor a metric.
 VIEW = "verdicts"
 VIEW_TAG = f"mlflow.sharedViewState.{VIEW}"
-_FIGURES = "figures"
+_FIGURES, _SCANS = "figures", "scans"
 
 #: MLflow holds a description to 5,000 characters.
-_OBJECTIONS_SHOWN = 6
+_OBJECTIONS_SHOWN, _TRENDS_SHOWN = 5, 2
 
 _KEY, _PARENT = "crossval_sha256", "mlflow.parentRunId"
 MOST_RUNS = 50_000  # that MLflow gives at once
@@ -47,13 +48,15 @@ def show_evaluation(store: Store, number: int, run_id: str, evaluation: Evaluati
     data = "simulated" if verdict.simulated else "real"
     tags = {
         "verdict": verdict.verdict,
+        "why": _why(verdict),
         "policy": verdict.policy,
         "holdout_data": data,
         "holdout_sha256": verdict.hashes.holdout,
     }
     now_ms = time.time_ns() // 1_000_000
     # NaN too, or the figure of an earlier evaluation would pass for this one's.
-    metrics = [Metric(name, value, now_ms, step) for name, value in results.figures().items()]
+    figures = dict.fromkeys(results.COLUMNS, math.nan) | results.figures() | results.headline()
+    metrics = [Metric(name, value, now_ms, step) for name, value in figures.items()]
     client.log_batch(run_id, metrics, tags=[RunTag(*tag) for tag in tags.items()])
     for key, value in tags.items():
         client.set_model_version_tag(verdict.task, str(number), key, value)
@@ -62,20 +65,56 @@ def show_evaluation(store: Store, number: int, run_id: str, evaluation: Evaluati
         store, run_id, f"{data} hold-out", verdict.hashes.holdout, "evaluation", json.dumps(profile)
     )
     _show_card(store, verdict.task, number, run_id, verdict)
-    columns = ["attributes.`Dataset`", "params.`pretrained`", "tags.`verdict`"]
-    columns += [f"metrics.`{name}`" for name in results.headline() if name in results.figures()]
-    client.set_experiment_tag(
-        store.experiment(verdict.task), VIEW_TAG, json.dumps({"selectedColumns": columns})
-    )
+    _save_view(store, verdict.task, results.COLUMNS, results.BEST_FIRST)
     artifacts = store.artifacts(run_id)
-    if artifacts.list_artifacts(_FIGURES):
-        artifacts.delete_artifacts(_FIGURES)
+    for folder in (_FIGURES, _SCANS):
+        if artifacts.list_artifacts(folder):
+            artifacts.delete_artifacts(folder)
+    files = {REPORT: evaluation.report().encode()}
+    files |= {f"{_FIGURES}/{one.name}.png": one.png for one in evaluation.pictures() if not one.is_inset}
+    files |= {_scan_file(line): evaluation.scan_page(line).encode() for line in _cited(verdict, evaluation)}
     with scratch_folder() as scratch:
-        Path(scratch, REPORT).write_text(evaluation.report(), encoding="utf-8")
-        for picture in evaluation.pictures():
-            Path(scratch, _FIGURES).mkdir(exist_ok=True)
-            Path(scratch, _FIGURES, f"{picture.name}.png").write_bytes(picture.png)
+        for name, content in files.items():
+            Path(scratch, name).parent.mkdir(exist_ok=True)
+            Path(scratch, name).write_bytes(content)
         artifacts.log_artifacts(str(scratch))
+
+
+def _save_view(store: Store, task: str, metrics: Sequence[str], best_first: tuple[str, bool]) -> None:
+    shown = [f"tags.`{name}`" for name in (STANDING, "verdict", "why")]
+    shown += ["params.`pretrained`", *(f"metrics.`{name}`" for name in metrics)]
+    view = {"selectedColumns": shown, "orderByKey": f"metrics.`{best_first[0]}`", "orderByAsc": best_first[1]}
+    store.client.set_experiment_tag(store.experiment(task), VIEW_TAG, json.dumps(view))
+
+
+def _why(verdict: Verdict) -> str:
+    """Short enough for a cell of the runs' table: the first check that is not met."""
+    if not (objections := verdict.objections):
+        return "meets every rule"
+    first, others = objections[0], f", and {len(objections) - 1} more" * (len(objections) > 1)
+    return f"{first.subject} {first.shown_value}, must be {first.shown_limit}{others}"
+
+
+def _shown_objections(verdict: Verdict) -> list[Check]:
+    """The first few; and the first few that cite a scan, which are the ones to go and look at."""
+    objections = verdict.objections
+    citing = [check for check in objections[_OBJECTIONS_SHOWN:] if CITATION.search(check.note)]
+    return objections[:_OBJECTIONS_SHOWN] + citing[:_OBJECTIONS_SHOWN]
+
+
+def _first_line(check: Check) -> int | None:
+    found = CITATION.search(check.note)
+    return int(re.findall(r"\d+", found[0])[0]) if found else None
+
+
+def _cited(verdict: Verdict, evaluation: Evaluation) -> set[int]:
+    return {_first_line(check) for check in _shown_objections(verdict)} & set(
+        evaluation.tables["metrics"]["line"]
+    )
+
+
+def _scan_file(line: int) -> str:
+    return f"{_SCANS}/line-{line}.html"
 
 
 def _show_dataset(
@@ -86,14 +125,17 @@ def _show_dataset(
 
 
 def _show_card(store: Store, task: str, number: int, run_id: str, verdict: Verdict | None) -> None:
-    card = model_card(task, store.client.get_run(run_id).data, verdict)
+    run = store.client.get_run(run_id)
+    card = model_card(
+        task, run.data, verdict, f"#/experiments/{run.info.experiment_id}/runs/{run_id}/artifacts"
+    )
     store.client.update_model_version(task, str(number), card)
     store.client.set_tag(run_id, "mlflow.note.content", card)
 
 
-def model_card(task: str, run: RunData, verdict: Verdict | None) -> str:
-    """The verdict comes first, since MLflow's lists show a description's start."""
-    return "\n\n".join([*_verdict(verdict), _facts(task, run, verdict), *_evidence(verdict)])
+def model_card(task: str, run: RunData, verdict: Verdict | None, artifacts: str = "") -> str:
+    """The verdict comes first, since MLflow's lists show a description's start. `artifacts` is their page."""
+    return "\n\n".join([*_verdict(verdict), _facts(task, run, verdict), *_evidence(verdict, artifacts)])
 
 
 def _verdict(verdict: Verdict | None) -> Iterator[str]:
@@ -124,14 +166,25 @@ def _facts(task: str, run: RunData, verdict: Verdict | None) -> str:
     return "\n".join(f"- **{name}:** {_text(fact)}" for name, fact in facts.items())
 
 
-def _evidence(verdict: Verdict | None) -> Iterator[str]:
+def _evidence(verdict: Verdict | None, artifacts: str) -> Iterator[str]:
     if verdict is None:
         return
-    if objections := verdict.objections:
-        yield f"Checks not met: {len(objections)}" + ", among them:" * (len(objections) > _OBJECTIONS_SHOWN)
-        yield "\n".join(f"- {_text(str(check))}" for check in objections[:_OBJECTIONS_SHOWN])
-    yield "The whole evaluation is `report.html`, among the run's artifacts."
+    if shown := _shown_objections(verdict):
+        yield f"Checks not met: {len(verdict.objections)}" + ", among them:" * (
+            len(verdict.objections) > len(shown)
+        )
+        yield "\n".join(f"- {_objection(check, artifacts)}" for check in shown)
+    if verdict.trends:
+        yield "\n".join(f"- {_text(trend)}" for trend in verdict.trends[:_TRENDS_SHOWN])
+    yield f"The whole evaluation is [report.html]({artifacts}/{REPORT}), among the run's artifacts."
     yield "Promote with `petgate promote`, which asks the gate; not with this page's button or aliases."
+
+
+def _objection(check: Check, artifacts: str) -> str:
+    text, line = _text(str(check)), _first_line(check)
+    return (
+        CITATION.sub(lambda cited: f"[{cited[0]}]({artifacts}/{_scan_file(line)})", text, 1) if line else text
+    )
 
 
 def _score(name: str, value: float) -> str:

@@ -1,8 +1,9 @@
 """Verdicts in the registry, and the only ways in which the champion changes. Refusals are recorded too."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
+from pathlib import Path
 
 import pandas as pd
 
@@ -23,6 +24,7 @@ from petgate.registry.history import (
     move_champion,
     read_history,
 )
+from petgate.registry.records import STANDING
 from petgate.registry.store import Store, retry_declined
 from petgate.registry.versions import Version, all_versions, model_files, verified_artifacts
 
@@ -66,6 +68,7 @@ def record_evaluation(store: Store, version: Version, evaluation: Evaluation) ->
     history = amend(store, version.task, add)
     step = len(history.evaluations(version.number, version.sha256)) - 1
     retry_declined(lambda: show_evaluation(store, version.number, version.run_id, evaluation, step))
+    show_standings(store, version.task)
     return history.versions_tried(verdict.hashes.holdout)
 
 
@@ -93,10 +96,14 @@ def record_trial(store: Store, version: Version | None, verdict: Verdict) -> int
 
 def load_evaluation(store: Store, version: Version, entry: HistoryEntry) -> Recorded:
     """The evaluation that an entry of the history refers to, refused if its files have been touched."""
-    sha256 = entry.evaluation_sha256 or ""
-    what = f"the evaluation files of {version}"
-    with verified_artifacts(store, version.run_id, _place(sha256), sha256, what) as folder:
+    with evaluation_files(store, version, entry) as folder:
         return Recorded(read_verdict(folder / VERDICT), read_metrics(folder))
+
+
+def evaluation_files(store: Store, version: Version, entry: HistoryEntry) -> AbstractContextManager[Path]:
+    """A private copy of that evaluation's folder."""
+    sha256, what = entry.evaluation_sha256 or "", f"the evaluation files of {version}"
+    return verified_artifacts(store, version.run_id, _place(sha256), sha256, what)
 
 
 def scored_scans(store: Store, task: str) -> frozenset[str]:
@@ -130,6 +137,7 @@ class Standard:
     holdout_sha256: str
     policy_sha256: str
     require_checked: Callable[[], object]  # raises `BadInput` unless the cohort passes `check`
+    covariates_sha256: str | None = None
 
 
 class NoChampion(Refused):
@@ -164,7 +172,8 @@ def promote(
             move_champion(store, history, entry)
         return Promotion(entry, moved, history.versions_tried(standard.holdout_sha256))
 
-    return amend(store, version.task, decide)
+    with _standings_shown(store, version.task):
+        return amend(store, version.task, decide)
 
 
 def rollback(store: Store, task: str, reason: str = "", withdraw: bool = False) -> HistoryEntry:
@@ -198,7 +207,8 @@ def rollback(store: Store, task: str, reason: str = "", withdraw: bool = False) 
         move_champion(store, history, entry)
         return entry
 
-    return amend(store, task, decide, restart)
+    with _standings_shown(store, task):
+        return amend(store, task, decide, restart)
 
 
 def verified_champion(history: History) -> HistoryEntry:
@@ -241,6 +251,8 @@ def _require_pass(store: Store, version: Version, entry: HistoryEntry, standard:
         raise Refused(f"the verdict is stale: {refusal}") from refusal
     stale = ["the hold-out"] * (verdict.hashes.holdout != standard.holdout_sha256)
     stale += ["the policy"] * (verdict.hashes.policy != standard.policy_sha256)
+    regrouped = verdict.gates_on_subgroups and verdict.hashes.covariates != standard.covariates_sha256
+    stale += ["the cohort's ages or own columns"] * regrouped
     stale += ["the code that scores"] * (verdict.hashes.code != task_named(version.task).code_sha256)
     if stale:
         cause = f"{' and '.join(stale)} changed after it"
@@ -314,6 +326,40 @@ def _refusal_recorded(store: Store, history: History, entry: HistoryEntry) -> It
             store, history, entry.model_copy(update={"state": "refused", "detail": str(refusal)[:MAX_DETAIL]})
         )
         raise
+
+
+@contextmanager
+def _standings_shown(store: Store, task: str) -> Iterator[None]:
+    """Afterwards, tag each run with its version's standing. A failure to do so changes no outcome."""
+    try:
+        yield
+    except Refused:
+        show_standings(store, task)
+        raise
+    show_standings(store, task)
+
+
+def show_standings(store: Store, task: str) -> None:
+    """A refusal stands until the version is evaluated again, or promoted."""
+    with suppress(BadInput, Refused):
+        history, standings = read_history(store, task), dict[int | None, str]()
+        for event in history.events:
+            if event.action == "promote" and event.state == "refused":
+                standings[event.version] = (
+                    "refused" if event.verdict != "pass" else f"refused: {event.detail}"
+                )
+            elif event.action == "promote" and event.state == "done":
+                standings[event.version] = "former champion"
+            elif event.action == "evaluate" and standings.get(event.version, "").startswith("refused"):
+                standings[event.version] = ""
+        if history.champion:
+            standings[history.champion.version] = "champion"
+        for version in all_versions(store, task):
+            if version.number in standings:
+                with suppress(BadInput):  # its run may be in the bin
+                    store.records.set_tag(
+                        version.run_id, STANDING, " ".join(standings[version.number].split())
+                    )
 
 
 def _one_line(reason: str) -> str:

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from mlflow import MlflowClient
 
 ALIAS = "champion"
+#: The tag of a run that says, for the UI alone, what the gate last decided about its version.
+STANDING = "standing"
 _REVISIONS = ("a8f7c2d654e9",)
 _RUNS = "runs JOIN experiments e USING (experiment_id)"
 _VERSIONS = "model_versions LEFT JOIN model_version_tags USING (name, version)"
@@ -60,6 +62,8 @@ class Records(Protocol):
     def add_param(self, run_id: str, key: str, value: str) -> None:
         """To an active run. Raises `Declined` if the key has another value."""
 
+    def set_tag(self, run_id: str, key: str, value: str) -> None: ...
+
 
 @dataclass(frozen=True)
 class ClientRecords:
@@ -93,6 +97,9 @@ class ClientRecords:
     def add_param(self, run_id: str, key: str, value: str) -> None:
         # MLFLOW_ENABLE_ASYNC_LOGGING would have every writer believe that it had won.
         self.client.log_param(run_id, key, value, synchronous=True)
+
+    def set_tag(self, run_id: str, key: str, value: str) -> None:
+        self.client.set_tag(run_id, key, value, synchronous=True)
 
     def _first(self, name: str, condition: str) -> Run | None:
         from mlflow.entities import ViewType
@@ -161,6 +168,9 @@ class TableRecords:
         self._rows("INSERT OR IGNORE INTO params (run_uuid, key, value) VALUES (?, ?, ?)", run_id, key, value)
         if self._rows("SELECT value FROM params WHERE run_uuid = ? AND key = ?", run_id, key) != [(value,)]:
             raise Declined(self.database, "another value was first", "Try again")
+
+    def set_tag(self, run_id: str, key: str, value: str) -> None:
+        self._rows("INSERT OR REPLACE INTO tags (run_uuid, key, value) VALUES (?, ?, ?)", run_id, key, value)
 
     def _rows(self, statement: str, *values: str) -> list[Any]:
         with closing(open_database(self.database)) as connection:

@@ -185,7 +185,9 @@ class Store:
         ours, theirs = (_without_login(uri).rstrip("/") for uri in (self.uri, allowed or ""))
         return self._is_own or ours == theirs
 
-    def start_run(self, experiment_id: str, name: str, tags: Mapping[str, str]) -> Any:
+    def start_run(
+        self, experiment_id: str, name: str, tags: Mapping[str, str], start_ms: int | None = None
+    ) -> Any:
         """A run's info. It reads KILLED until it is finished, which is true if this process dies."""
         for run in self.client.search_runs(
             [experiment_id], "attributes.status = 'RUNNING' and tags.recipe != ''"
@@ -193,7 +195,7 @@ class Store:
             self.client.set_terminated(
                 run.info.run_id, "KILLED"
             )  # its process died between the next two lines
-        info = self.client.create_run(experiment_id, tags=dict(tags), run_name=name).info
+        info = self.client.create_run(experiment_id, start_ms, tags=dict(tags), run_name=name).info
         self.client.set_terminated(info.run_id, "KILLED")
         return info
 

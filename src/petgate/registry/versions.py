@@ -189,7 +189,9 @@ def _create(
         "training_sha256": lineage.training_sha256,
         "training_data": lineage.training.basis or lineage.domain.evidence,
     }
-    info = store.start_run(store.experiment(task), recipe, from_lineage | dict(tags))
+    # MLflow shows a run's end less its start, and the training was over before this run began.
+    start_ms = round(1000 * (time.time() - float(tags.get("training_seconds", 0))))
+    info = store.start_run(store.experiment(task), recipe, from_lineage | dict(tags), start_ms)
     log_training(store, info, lineage.params | {"recipe": recipe}, lineage.curves)
     with scratch_folder() as scratch:
         package(shutil.copytree(model_folder, scratch / _FILES), lineage, scratch / "model")

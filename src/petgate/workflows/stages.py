@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+import time
 from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
@@ -12,6 +13,7 @@ from petgate import hashing
 from petgate.cohort.check import check_cohort, require_checked
 from petgate.cohort.manifest import IMAGES, Cohort, evidence_sha256, read_cohort
 from petgate.errors import BadInput
+from petgate.evaluation.covariates import covariates_sha256
 from petgate.evaluation.task import task_named
 from petgate.models.lineage import Lineage, train_model
 from petgate.models.model import SIGNATURES, TASKS
@@ -52,7 +54,7 @@ def write_fingerprints(workspace: Workspace) -> None:
 def write_split_hashes(workspace: Workspace, cohort: Cohort) -> None:
     """Stages depend on these rather than on `data/`, so that a change to the hold-out retrains nothing."""
     learning: dict[object, str] = {}
-    holdout = cache(partial(holdout_sha256, cohort))
+    holdout = cache(lambda task: " ".join(filter(None, holdout_hashes(cohort, task))))
     hashes = {}
     for recipe in read_recipes(workspace):
         if (key := (recipe.kind_name, scans := recipe.learning_scans(cohort))) not in learning:
@@ -62,9 +64,10 @@ def write_split_hashes(workspace: Workspace, cohort: Cohort) -> None:
     _write_hashes(hashes, workspace.results / "splits")
 
 
-def holdout_sha256(cohort: Cohort, task: str) -> str:
-    """As a verdict on that task's hold-out records it."""
-    return evidence_sha256(cohort.rows_for("holdout", SIGNATURES[task].columns)[0])
+def holdout_hashes(cohort: Cohort, task: str) -> tuple[str, str | None]:
+    """As a verdict on that task's hold-out records them: its own, and that of any further covariates."""
+    scans = cohort.rows_for("holdout", SIGNATURES[task].columns)[0]
+    return evidence_sha256(scans), covariates_sha256(scans)
 
 
 def train_recipe(workspace: Workspace, name: str, report: OnProgress = quietly, reuse: bool = False) -> None:
@@ -87,11 +90,13 @@ def train_recipe(workspace: Workspace, name: str, report: OnProgress = quietly, 
         if not (reuse and trained.exists()):
             with writing(trained, INTERNAL) as folder:
                 folder.mkdir()
+                start = time.monotonic()
                 lineage = train_model(
                     recipe, scans, params.seed, folder, checkpoints / f"{key}.safetensors", report
                 )
                 profile = {} if recipe.is_outside else {"profile": params.profile}
                 lineage.model_copy(update={"params": lineage.params | profile}).save(folder)
+                write_text(_duration_file(workspace, folder), f"{time.monotonic() - start:.0f}", INTERNAL)
                 # Failing that, the workspace's own file vouches for a network as long as it is unchanged.
                 with suppress(BadInput):
                     trust_code(folder, recipe.kind_name)
@@ -123,6 +128,8 @@ def register_recipe(workspace: Workspace, name: str) -> Version | None:
     if pointer.exists() and (md5 := re.search(r"md5: (\S+)", pointer.read_text())):
         tags["cohort_md5"] = md5[1]
     folder, plot = workspace.model_folder(name), _curves_file(workspace, name)
+    if folder.exists() and (duration := _duration_file(workspace, folder)).exists():
+        tags["training_seconds"] = duration.read_text()
     try:
         version = register(Store(workspace.root), folder, name, tags, plot, workspace.params().registry)
     except Unavailable as failure:
@@ -137,10 +144,12 @@ def promote_model(workspace: Workspace, model: str, reason: str = "", replace: b
     """Ask the gate to make a version the champion. `model` is a recipe's name or TASK/VERSION."""
     store = Store(workspace.root)
     version = find(store, model, *TASKS)
+    holdout, covariates = holdout_hashes(read_cohort(workspace.cohort_csv), version.task)
     standard = Standard(
-        holdout_sha256(read_cohort(workspace.cohort_csv), version.task),
+        holdout,
         policy_for(task_named(version.task), workspace).sha256,
         partial(require_checked, workspace.cohort_csv, workspace.suite),
+        covariates,
     )
     return promote(store, version, standard, reason, replace)
 
@@ -156,6 +165,11 @@ def _unversioned_files(workspace: Workspace) -> list[tuple[str, int, int]]:
                         # Unlike the time of modification, no copy preserves this one.
                         found.append((str(file), file.stat().st_size, file.stat().st_ctime_ns))
     return found
+
+
+def _duration_file(workspace: Workspace, model: Path) -> Path:
+    """Not among the model's files, since the same training must give the same hash."""
+    return workspace.home.results / "durations" / hashing.of_path(model)[:16]
 
 
 def _curves_file(workspace: Workspace, recipe: str) -> Path:

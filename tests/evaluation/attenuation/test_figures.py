@@ -6,19 +6,14 @@ import pickle
 from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 import phantoms
 import pytest
 from drawn import blobs, label_positions, pixels
 from hypothesis import given
 from hypothesis import strategies as st
 
-from petgate.evaluation.attenuation.figures import (
-    draw_histograms,
-    draw_lesions,
-    draw_scan,
-    limits_of_agreement,
-)
+from petgate.evaluation.attenuation.charts import draw_histograms
+from petgate.evaluation.attenuation.figures import draw_lesions, draw_scan, focus_strip
 from petgate.evaluation.attenuation.gallery import PlaneGallery
 from petgate.evaluation.attenuation.scoring import VoiScorer
 from petgate.evaluation.figures import SIMULATED, new_figure, png, style
@@ -104,18 +99,23 @@ def test_what_is_kept_holds_no_volume_and_does_not_grow_with_the_scans():
 def test_a_joint_histogram_has_the_reference_across_and_the_prediction_up():
     study = phantoms.study()
     study = replace(study, ac=study.ac.with_array(np.full(phantoms.SHAPE, 2.0, np.float32)))
-    liver = gallery_of(study, study.ac.array / 4).histograms["liver"]
+    liver = gallery_of(study, study.ac.array / 4).tables()["histograms"].query("voi == 'liver'")
     with style():
-        [image] = draw_histograms({"liver": liver}, False).axes[0].images
+        [image] = draw_histograms(liver, False).axes[0].images
     [(row, column)] = np.argwhere(~image.get_array().mask)
     edges = np.logspace(*image.get_extent()[:2], image.get_array().shape[0] + 1)
     assert image.origin == "lower"
     assert (edges[column], edges[row]) == pytest.approx((2, 0.5), rel=0.025)
 
 
-def test_bland_altman_limits_lie_about_the_mean_over_patients():
-    lesions = pd.DataFrame({"patient": list("aaab"), "suvpeak_ref": 10.0, "suvpeak_pred": [11, 11, 11, 9.0]})
-    assert limits_of_agreement(lesions) == pytest.approx((-19.6, 0, 19.6))
+def test_each_focus_has_a_picture_with_the_reference_first_and_the_focus_in_the_middle():
+    study = phantoms.study()
+    prediction = study.ac.array.copy()
+    prediction[20:23, 12:15, 34:37], prediction[10:12, 3:5, 2:5] = 8, 8
+    larger, smaller = (gallery_of(study, prediction) + PlaneGallery()).foci
+    assert (larger.severity, smaller.severity) == (27 * 0.125, 12 * 0.125)
+    middles = [panel[55, 57, 0] for panel in np.split(focus_strip(larger), 4, axis=1)]
+    assert middles == pytest.approx([255 * (1 - 0.8 / 8), 0] * 2, abs=8)
 
 
 def test_a_figure_of_simulated_scans_says_so_and_one_of_real_scans_does_not():

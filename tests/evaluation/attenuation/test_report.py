@@ -50,9 +50,12 @@ def test_the_page_gives_the_verdict_then_the_worst_scans_loads_nothing_and_keeps
     assert NAMES[0] in page.inner_text("#worst-organ figcaption")
     assert all(name in page.inner_text("#worst-lesions figcaption") for name in NAMES[1:])
     assert page.locator("figure").evaluate_all("all => all.map(one => one.id)") == [
-        *("worst-body", "worst-organ", "errors", "joint-histograms", "worst-lesions", "lesions", "change")
+        *("forest", "bland-altman", "joint-histograms", "lesions", "worst-body", "worst-organ", "errors"),
+        *("worst-lesions", "change"),
     ]
     assert page.evaluate("[...document.images].every(image => image.naturalWidth > 1000)")
+    page.click("#why li:has-text('grossly wrong') a")
+    assert page.inner_text("tr:target").split("\t")[:2] == ["2", NAMES[0]]
     assert page.inner_text("body").startswith("Patient data.")
     page.emulate_media(media="print")
     page.set_viewport_size({"width": 688, "height": 1000})  # A4 within its margins
@@ -72,7 +75,12 @@ def test_an_anonymous_copy_has_the_charts_but_no_id_and_no_picture_of_a_real_sca
     assert evaluate(tmp_path, "--anonymous").status == 3
     assert not any("Smith-" in file.read_text() for file in (tmp_path / "out").iterdir())
     report = (tmp_path / "out" / "report.html").read_text()
-    assert re.findall('<figure id="(.*?)"', report) == ["errors", "joint-histograms", "lesions"]
+    assert re.findall('<figure id="(.*?)"', report) == [
+        "bland-altman",
+        "joint-histograms",
+        "lesions",
+        "errors",
+    ]
     assert "leaves out the pictures" in report
 
 

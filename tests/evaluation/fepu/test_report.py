@@ -69,7 +69,7 @@ def test_the_page_shows_the_hidden_lesion_and_keeps_an_id_as_text(page, tmp_path
     page.set_content(report_of(*labelled(2, lesion=Label.HEART, patient="<b>x</b>"), tmp_path))
     assert "Known lesions are missing" in page.inner_text("#why")
     assert "<b>x</b>" in page.inner_text("#worst-1 figcaption")
-    assert page.inner_text("tr:has-text('<b>x</b>')").split()[-1] == "heart"
+    assert page.inner_text("#hidden tr:has-text('<b>x</b>')").split()[-1] == "heart"
     assert page.evaluate("[...document.images].map(image => image.naturalWidth > 1000)") == [True] * 3
 
 

@@ -1,220 +1,77 @@
-"""The report's figures, as Dong et al. draw theirs: charts of a whole hold-out, and the worst scans."""
+"""Pictures of scans, as Dong et al. draw theirs: the worst scans and lesions, and every focus."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
-from scipy import sparse
 
-from petgate.evaluation import statistics
-from petgate.evaluation.attenuation.gallery import (
-    BINS_A_DECADE,
-    LESION_REACH_MM,
-    LOWEST_DECADE,
-    Cut,
-    PlaneGallery,
-)
-from petgate.evaluation.attenuation.scoring import VOIS, VoiScores
-from petgate.evaluation.comparison import Entrant
+from petgate.evaluation.attenuation.gallery import LESION_REACH_MM, Cut, PlaneGallery
 from petgate.evaluation.figures import (
     AXIAL,
     COLOURS,
     CORONAL,
     IN_PLANE,
-    MARKERS,
     SAGITTAL,
-    WITHIN_LIMITS,
+    WITHHELD,
     Sheet,
+    as_read,
     axes_at,
     colour_bar,
+    encoded,
     from_corner_mm,
     new_figure,
     png,
 )
-from petgate.evaluation.tables import figure as shown
-from petgate.evaluation.tables import words
-from petgate.evaluation.task import Picture, results_of
-from petgate.evaluation.verdict import Verdict
-
-_DOTS: dict[str, Any] = {
-    "linestyle": "",
-    "marker": "o",
-    "markersize": 3.5,
-    "markeredgewidth": 0,
-    "alpha": 0.6,
-}
+from petgate.evaluation.task import Picture
 
 #: The usual window for whole-body FDG.
 BLACK_SUV = 5.0
-_GAP_MM = 25.0
+_GAP_MM, _RING_MM = 25.0, 22.0
 _PROFILES = ((2, "head", "feet"), (0, "right", "left"), (1, "front", "back"))
 
 
-def pictures(verdict: Verdict, scores: VoiScores, gallery: PlaneGallery) -> Iterator[Picture]:
-    """All of a report's."""
-    results = results_of(verdict)
-    if not results.summary:
-        return
-    yield Picture("errors", png(draw_errors(scores, verdict)))
-    yield Picture("joint-histograms", png(draw_histograms(gallery.histograms, verdict.simulated)))
+def pictures(gallery: PlaneGallery) -> Iterator[Picture]:
     for kind, cut in gallery.scans.items():
-        yield Picture(f"worst-{kind}", png(draw_scan(cut)), (cut.line,), not cut.simulated)
+        # With a focus of its kind on show, the largest lesion is left to the table of all.
+        if kind == kind.removesuffix("-lesion") or kind.removesuffix("-lesion") not in gallery.scans:
+            yield Picture(f"worst-{kind}", png(draw_scan(cut)), (cut.line,), not cut.simulated)
     if cuts := gallery.lesions:
         lines, real = tuple(cut.line for cut in cuts), not all(cut.simulated for cut in cuts)
         yield Picture("worst-lesions", png(draw_lesions(cuts)), lines, real)
-        yield Picture("lesions", png(draw_lesion_agreement(scores, verdict)))
-    if results.change:
-        yield Picture("change", png(draw_changes(scores.tables["changes"], verdict)))
-
-
-def draw_errors(scores: VoiScores, verdict: Verdict) -> Figure:
-    figure = new_figure("Mean error (ME) of every scan and lesion", 3.2, verdict.simulated)
-    axes, limit = axes_at(figure, 0.8, 0.65, 9.0, 2.2), verdict.rules["thresholds"]["max_abs_me_percent"]
-    axes.axhspan(-limit, limit, label=f"Where rule 1 wants the mean: ±{limit:g}%", **WITHIN_LIMITS)
-    summary = results_of(verdict).summary
-    errors = [scores.scored[voi]["me"].to_numpy(float) for voi in summary]
-    places = [n + np.linspace(-0.3, 0.3, one.size + 2)[1:-1] for n, one in enumerate(errors)]
-    axes.plot(
-        np.concatenate(places), np.concatenate(errors), label="A scan or lesion", color=COLOURS[0], **_DOTS
-    )
-    middles, means = np.arange(len(errors)), [row.me for row in summary.values()]
-    axes.hlines(means, middles - 0.35, middles + 0.35, "black", label="Mean over patients")
-    axes.set_xticks(middles, [words(voi) for voi in summary])
-    axes.set_ylabel("ME, % (positive reads low)")
-    axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=3, borderaxespad=0.2)
-    return figure
-
-
-def draw_histograms(histograms: Mapping[str, sparse.csr_array], simulated: bool) -> Figure:
-    vois = [voi for voi in VOIS if voi in histograms]
-    rows = math.ceil(len(vois) / 4)
-    figure = new_figure("Joint histograms of the voxels of all scans", 0.85 + 2.55 * rows, simulated)
-    decades = max(math.ceil(math.log10(max(counts.max() for counts in histograms.values()))), 1)
-    for number, voi in enumerate(vois):
-        axes = axes_at(figure, 0.7 + 2.45 * (number % 4), 0.65 + 2.55 * (number // 4), 1.75, 1.75)
-        filled = np.concatenate(histograms[voi].nonzero())
-        first, last = filled.min(), filled.max() + 1
-        counts = histograms[voi][first:last, first:last].toarray().T
-        low, high = LOWEST_DECADE + np.array([first, last]) / BINS_A_DECADE
-        image = axes.imshow(
-            np.ma.log10(counts), "viridis_r", vmin=0, vmax=decades, origin="lower", extent=(low, high) * 2
+    for cut in gallery.foci:
+        yield Picture(
+            f"focus-{cut.line}-{cut.finding}", encoded(focus_strip(cut)), (cut.line,), not cut.simulated
         )
-        axes.axline((low, low), slope=1, color="#D52B00", linewidth=0.8, linestyle="--")
-        steps = (1,) if high - low > 2.5 else (1, 3) if high - low > 1.4 else (1, 2, 5)
-        suvs = [s * 10.0**d for d in range(-2, 3) for s in steps if low <= d + math.log10(s) <= high]
-        for axis in (axes.xaxis, axes.yaxis):
-            axis.set_ticks(np.log10(suvs), [f"{suv:g}" for suv in suvs])
-        axes.set(title=words(voi), xlabel="Reference, SUV", ylabel="Prediction, SUV")
-    bar = axes_at(figure, 3.5, 0.5 + 2.55 * rows, 3.0, 0.08)
-    figure.colorbar(image, bar, orientation="horizontal")
-    bar.set_xticks(range(decades + 1), [f"{10**power:,}" for power in range(decades + 1)])
-    bar.text(-0.03, 0.5, "Voxels in a bin", ha="right", va="center", transform=bar.transAxes)
-    return figure
 
 
-def limits_of_agreement(lesions: pd.DataFrame) -> tuple[float, float, float]:
-    """Of SUVpeak, in per cent of the reference: the mean over patients, ± 1.96 SD of single lesions."""
-    errors = _peak_errors(lesions)
-    bias = statistics.mean(statistics.by_patient(lesions["patient"], errors))
-    return bias - 1.96 * statistics.sd(errors), bias, bias + 1.96 * statistics.sd(errors)
+def focus_strip(cut: Cut) -> NDArray[np.uint8]:
+    """RGB: the reference and the prediction about a focus, axial and then coronal. A ring marks it.
 
-
-def draw_lesion_agreement(scores: VoiScores, verdict: Verdict) -> Figure:
-    figure = new_figure("Lesions: SNR, CNR and SUVpeak", 3.35, verdict.simulated)
-    measurable = scores.scored["lesion"]
-    for column, name in enumerate(("SNR", "CNR")):
-        axes = axes_at(figure, 0.65 + 2.8 * column, 0.7, 2.1, 2.1)
-        reference, prediction = (measurable[f"{name.lower()}_{side}"] for side in ("ref", "pred"))
-        axes.plot(reference, prediction, color=COLOURS[0], **_DOTS)
-        _square(axes)
-        axes.set(title=name, xlabel=f"Reference {name}, ratio", ylabel=f"Predicted {name}, ratio")
-    lesions = scores.metrics.query("voi == 'lesion' and status == 'scored'")
-    axes, limit = axes_at(figure, 6.5, 0.7, 2.55, 2.1), verdict.rules["hidden_errors"]["max_error_percent"]
-    means = (lesions["suvpeak_ref"] + lesions["suvpeak_pred"]) / 2
-    axes.plot(means, _peak_errors(lesions), color=COLOURS[0], **_DOTS)
-    axes.axhspan(-limit, limit, **WITHIN_LIMITS)
-    low, bias, high = limits_of_agreement(lesions)
-    # Close limits would print over each other, so their values stand in a list beside the chart.
-    for value, name in ((high, "+1.96 SD"), (bias, "Bias"), (low, "−1.96 SD")):
-        label, dashes = f"{name}\n{shown(value, '+.1f')}%", "-" if name == "Bias" else ":"
-        axes.axhline(value, label=label, color="black", linewidth=0.9, linestyle=dashes)
-    axes.legend(loc="center left", bbox_to_anchor=(1, 0.5), handlelength=1.2, handletextpad=0.4, fontsize=8)
-    axes.set(
-        title=f"Bland-Altman of SUVpeak (rule 4: ±{limit:g}%)",
-        xlabel="Mean of the two, SUV",
-        ylabel="Prediction − reference,\n% of the reference",
-    )
-    return figure
-
-
-def draw_changes(changes: pd.DataFrame, verdict: Verdict) -> Figure:
-    """The paper's figure 9."""
-    by_voi = results_of(verdict).change
-    rows = math.ceil(len(by_voi) / 4)
-    figure = new_figure("Change of the mean uptake between visits", 0.35 + 2.75 * rows, verdict.simulated)
-    for number, (voi, summary) in enumerate(by_voi.items()):
-        axes = axes_at(figure, 0.7 + 2.45 * (number % 4), 0.8 + 2.75 * (number // 4), 1.75, 1.75)
-        pairs = changes[changes["voi"] == voi]
-        axes.plot(pairs["change_ref"], pairs["change_pred"], color=COLOURS[0], **_DOTS)
-        _square(axes)
-        fit = "too few to fit a line"
-        if math.isfinite(summary.slope):
-            ends = np.array([pairs["change_ref"].min(), pairs["change_ref"].max()])
-            axes.plot(ends, summary.intercept + summary.slope * ends, color=COLOURS[1], linewidth=1.2)
-            sign = "−" if summary.intercept < -0.05 else "+"
-            fit = f"y = {summary.slope:.2f} x {sign} {abs(summary.intercept):.1f}"
-        axes.set(title=f"{words(voi)}\n{fit}", xlabel="Reference, %", ylabel="Prediction, %")
-    return figure
-
-
-def draw_comparison(entrants: Sequence[Entrant], vois: Sequence[str]) -> Figure:
-    verdicts = [entrant.verdict for entrant in entrants]
-    figure = new_figure(
-        "Means over patients",
-        5.45 + 0.2 * (len(entrants) // 3 + 1),
-        any(verdict.simulated for verdict in verdicts),
-    )
-    me, psnr = axes_at(figure, 0.8, 0.45, 9.0, 2.35), axes_at(figure, 0.8, 3.3, 9.0, 1.5)
-    for number, (entrant, verdict) in enumerate(zip(entrants, verdicts, strict=True)):
-        rows = list(entrant.results.summary.values())
-        places = [
-            vois.index(voi) + 0.7 * ((number + 0.5) / len(entrants) - 0.5) for voi in entrant.results.summary
-        ]
-        look: dict[str, Any] = {"marker": MARKERS[number % 8], "color": COLOURS[number % 7]}
-        look |= {"linestyle": "", "markersize": 5}
-        label = f"{entrant.label}: {verdict.verdict}"
-        me.errorbar(places, [row.me for row in rows], [row.me_sd for row in rows], label=label, **look)
-        psnr.plot(places, [row.psnr for row in rows], **look)
-    limits = verdicts[0].rules["thresholds"]
-    if all(verdict.rules["thresholds"] == limits for verdict in verdicts):
-        within = limits["max_abs_me_percent"]
-        me.axhspan(-within, within, label="within rule 1", **WITHIN_LIMITS)
-        psnr.axhspan(limits["min_psnr_db"], limits["psnr_cap_db"], **WITHIN_LIMITS)
-    for axes, label in ((me, "ME ± SD, % (positive reads low)"), (psnr, "PSNR, dB")):
-        axes.set(ylabel=label, xlim=(-0.5, max(len(vois), 1) - 0.5))
-        axes.set_xticks(range(len(vois)), [words(voi) for voi in vois])
-        axes.vlines(np.arange(1, len(vois)) - 0.5, 0, 1, "#e6e9ed", transform=axes.get_xaxis_transform())
-    note = "† pretrained on simulated patients" if any(entrant.pretrained for entrant in entrants) else None
-    figure.legend(loc="lower center", ncols=3, title=note)
-    return figure
-
-
-def _peak_errors(lesions: pd.DataFrame) -> statistics.Values:
-    return (100 * (lesions["suvpeak_pred"] / lesions["suvpeak_ref"] - 1)).to_numpy(float)
-
-
-def _square(axes: Axes) -> None:
-    """One range both ways, so that the line of identity is the diagonal."""
-    both = (*axes.get_xlim(), *axes.get_ylim())
-    axes.set(xlim=(min(both), max(both)), ylim=(min(both), max(both)))
-    axes.axline((min(both), min(both)), slope=1, color="#5b6570", linewidth=0.8, linestyle="--")
-    axes.locator_params(nbins=4)
+    There may be hundreds, so this does without Matplotlib. Black is the highest SUV about its centre.
+    """
+    near = tuple(slice(max(at - 1, 0), at + 2) for at in cut.voxel[:2])
+    black = max(np.nan_to_num(cut.planes[name][AXIAL][near]).max() for name in ("reference", "prediction"))
+    offsets_mm = np.arange(-LESION_REACH_MM, LESION_REACH_MM) + 0.5
+    ring = np.abs(np.hypot(offsets_mm, offsets_mm[:, None]) - _RING_MM) < 0.5
+    panels = []
+    for normal in (AXIAL, CORONAL):
+        centre_mm = from_corner_mm(cut.voxel, cut.shape, cut.spacing_mm, normal)
+        across, down = (
+            np.clip((at + offsets_mm) // cut.spacing_mm[axis], -1, cut.shape[axis]).astype(int) + 1
+            for at, axis in zip(centre_mm, IN_PLANE[normal], strict=True)
+        )
+        for name in ("reference", "prediction"):
+            suv = np.pad(as_read(cut.planes[name][normal]), 1)[down][:, across]
+            grey = 255 - 255 * np.clip(np.nan_to_num(suv) / (black if black > 0 else BLACK_SUV), 0, 1)
+            panel = np.repeat(grey.astype(np.uint8)[..., None], 3, axis=2)
+            panel[np.isnan(suv)], panel[ring] = (list(bytes.fromhex(c[1:])) for c in (WITHHELD, COLOURS[1]))
+            panels.append(np.pad(panel, ((0, 0), (2, 2), (0, 0)), constant_values=255))
+    return np.concatenate(panels, axis=1)
 
 
 def draw_scan(cut: Cut) -> Figure:
@@ -243,7 +100,7 @@ def draw_scan(cut: Cut) -> Figure:
             )
             if name == "reference":
                 _cross(sheet, cut, normal, corner)
-        bar = axes_at(figure, 0.1 + 9.8 * (column + 0.5) / len(panels) - 0.85, high_in + 0.75, 1.7, 0.08)
+        bar = 0.1 + 9.8 * (column + 0.5) / len(panels) - 0.85, high_in + 0.75, 1.7
         if low:
             colour_bar(image, bar, "Prediction − reference, SUV", (low, 0, high), "+")
         else:
@@ -296,8 +153,8 @@ def draw_lesions(cuts: Sequence[Cut]) -> Figure:
         )
     sheet.scale_bar(0, len(cuts) * step_mm, 50)
     of = "% of the lesion's SUVmax in the reference"
-    colour_bar(images["reference"], axes_at(figure, 2.9, high_in + 0.75, 2.4, 0.08), of, (0, 50, 100))
-    bar = axes_at(figure, 6.7, high_in + 0.75, 2.4, 0.08)
+    colour_bar(images["reference"], (2.9, high_in + 0.75, 2.4), of, (0, 50, 100))
+    bar = 6.7, high_in + 0.75, 2.4
     colour_bar(images["difference"], bar, "Prediction − reference, % of the same", (-span, 0, span), "+")
     return figure
 

@@ -7,10 +7,12 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 from scipy import sparse
 
 from petgate.cohort.study import Study
+from petgate.evaluation.gate import Tables
 from petgate.evaluation.tables import figure, words
 from petgate.evaluation.task import Row
 from petgate.imaging.body import TISSUE_HU
@@ -24,7 +26,10 @@ from petgate.quantify.outline import box_around, face_mask
 
 #: Fixed bins, so that scans' histograms add up: 2.3% wide, from SUV 0.01 to 100. The end bins are open.
 LOWEST_DECADE, BINS_A_DECADE, BINS = -2, 100, 400
+HISTOGRAM_COLUMNS = ("voi", "reference_bin", "prediction_bin", "voxels")
 LESIONS_SHOWN, LESION_REACH_MM = 4, 55.0
+#: Only a hopeless model has more foci.
+FOCI_SHOWN = 300
 #: The ways in which a scan can be the worst.
 _FAULTS = ("body", "organ", "invented", "erased", "invented-lesion", "erased-lesion")
 _AIR_MM = 15.0
@@ -71,6 +76,7 @@ class PlaneGallery:
     histograms: Mapping[str, sparse.csr_array] = field(default_factory=dict)  # reference × prediction
     overviews: tuple[Overview, ...] = ()  # by line
     mismatches: tuple[Cut, ...] = ()  # of a CT at the diaphragm; the worst first
+    foci: tuple[Cut, ...] = ()  # invented or erased, the largest first; each finding is its number
 
     @classmethod
     def of(
@@ -79,6 +85,7 @@ class PlaneGallery:
         prediction: Image,
         rows: list[Row],
         foci: Mapping[str, Foci],
+        listed: list[Row],
         lesions: Mapping[int, Lesion],
         voxels: Mapping[str, tuple[NDArray[np.float64], ...]],
     ) -> "PlaneGallery":
@@ -88,6 +95,7 @@ class PlaneGallery:
             study, prediction: The scan, and finite SUV on its grid.
             rows: Its scores.
             foci: Those that break rule 4, by their column.
+            listed: Its rows of the table `foci`.
             lesions: By number.
             voxels: Each VOI's in the reference and in the prediction.
         """
@@ -100,7 +108,10 @@ class PlaneGallery:
         worst = tuple(_worst_lesions(cutter, lesions, rows))
         overviews = (cutter.overview(),) if study.automatic - {"body"} else ()
         mismatches = (cutter.diaphragm(),) if abs(study.diaphragm_offset_mm) >= MISMATCH_MM else ()
-        return cls(scans, worst, histograms, overviews, mismatches)
+        about = [
+            (_about(study, row["voxel"]), row["voxel"], str(row["focus"]), row["volume_ml"]) for row in listed
+        ]
+        return cls(scans, worst, histograms, overviews, mismatches, tuple(cutter.cut(*one) for one in about))
 
     def __add__(self, other: "PlaneGallery") -> "PlaneGallery":
         both = self, other
@@ -115,7 +126,19 @@ class PlaneGallery:
             histograms[voi] = histograms[voi] + counts if voi in histograms else counts
         overviews = sorted(self.overviews + other.overviews, key=lambda one: one.line)[:_OVERVIEWS_SHOWN]
         mismatches = sorted(self.mismatches + other.mismatches, key=lambda cut: cut.rank)[:_MISMATCHES_SHOWN]
-        return PlaneGallery(scans, tuple(lesions), histograms, tuple(overviews), tuple(mismatches))
+        foci = sorted(self.foci + other.foci, key=lambda cut: cut.rank)[:FOCI_SHOWN]
+        return PlaneGallery(
+            scans, tuple(lesions), histograms, tuple(overviews), tuple(mismatches), tuple(foci)
+        )
+
+    def tables(self) -> Tables:
+        """The bins of the joint histograms that hold any voxel."""
+        filled = ((voi, self.histograms[voi].tocoo()) for voi in sorted(self.histograms))
+        parts = [
+            pd.DataFrame(dict(zip(HISTOGRAM_COLUMNS, (voi, c.row, c.col, c.data), strict=True)))
+            for voi, c in filled
+        ]
+        return {"histograms": pd.concat(parts)} if parts else {}
 
 
 @dataclass(frozen=True, eq=False)
@@ -227,13 +250,17 @@ def _worst_lesions(cutter: _Cutter, lesions: Mapping[int, Lesion], rows: list[Ro
         centre = np.argwhere(lesion.mask)[lesion.values(ac.array).argmax()] + [
             side.start for side in lesion.box
         ]
-        reach = [max(math.floor(LESION_REACH_MM / mm - 0.5), 0) for mm in ac.spacing_mm]
-        box = tuple(slice(max(at - n, 0), at + n + 1) for at, n in zip(centre, reach, strict=True))
         finding = (
             f"lesion {row['lesion']}, {row['volume_ml']:.1f} mL\n"
             f"SUVpeak {row['suvpeak_ref']:.3g} → {row['suvpeak_pred']:.3g}\n({figure(100 * error, '+.1f')}%)"
         )
-        yield cutter.cut(box, centre, finding, abs(error), cutter.study.lesions == row["lesion"])
+        outline = cutter.study.lesions == row["lesion"]
+        yield cutter.cut(_about(cutter.study, centre), centre, finding, abs(error), outline)
+
+
+def _about(study: Study, voxel: Sequence[int]) -> Box:
+    reach = [max(math.floor(LESION_REACH_MM / mm - 0.5), 0) for mm in study.ac.spacing_mm]
+    return tuple(slice(max(at - n, 0), at + n + 1) for at, n in zip(voxel, reach, strict=True))
 
 
 def _body_box(study: Study, voxel: Sequence[int]) -> Box:

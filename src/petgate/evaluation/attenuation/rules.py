@@ -17,6 +17,7 @@ from petgate.evaluation.attenuation.follow_up import summarise_changes, summaris
 from petgate.evaluation.attenuation.scoring import MISSING, NOT_FINITE, VOIS, VoiScores
 from petgate.evaluation.gate import (
     LEAKAGE_MEANINGS,
+    FactorNames,
     Gate,
     Limit,
     Patients,
@@ -27,7 +28,9 @@ from petgate.evaluation.gate import (
     check,
     no_leakage,
     none_of,
+    worst_subgroups,
 )
+from petgate.evaluation.subgroups import Subgroup
 from petgate.evaluation.task import REFERENCE, Spoiled
 from petgate.evaluation.verdict import Check, Outcome
 from petgate.imaging.labels import Organ
@@ -253,6 +256,30 @@ def follow_up(
             yield check(
                 "PERCIST agreement", percist.agreement_percent, ">=", min_percist_agreement_percent, "%"
             )
+
+
+@rule(
+    "Subgroups",
+    "uptake is biased in a subgroup",
+    {"|ME| by": "Uptake is off on average in one kind of patient, scan or lesion"},
+)
+def subgroups(
+    scores: VoiScores,
+    max_abs_me_percent: Annotated[Positive | None, at_most(None)],
+    factors: Annotated[FactorNames, at_most(None)],
+) -> Iterator[Check]:
+    """Only where a policy asks: a small mean error in each subgroup too. The limit is otherwise rule 1's."""
+    limit = max_abs_me_percent or scores.limits["thresholds"]["max_abs_me_percent"]
+
+    def judge(worst: Subgroup) -> Check:
+        bias, *ends = worst.error
+        interval = sorted(end * math.copysign(1, bias) for end in ends)
+        note = f"{worst.level}, reads {'low' if bias > 0 else 'high'}"
+        name = f"|ME| by {worst.title}"
+        return check(name, abs(bias), "<", limit, "%", voi=worst.voi, interval=interval, note=note)
+
+    if max_abs_me_percent or factors:
+        yield from worst_subgroups(scores, factors, judge)
 
 
 def _enough(name: str, patients: int, voi: str | None, scores: VoiScores) -> Check:

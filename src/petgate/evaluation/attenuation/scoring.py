@@ -14,10 +14,12 @@ from petgate.cohort.manifest import Scan
 from petgate.cohort.study import Study
 from petgate.errors import BadInput
 from petgate.evaluation import statistics
+from petgate.evaluation.attenuation.detection import detection_rows, focus_rows
 from petgate.evaluation.attenuation.follow_up import VisitReading, changes, responses
 from petgate.evaluation.attenuation.gallery import PlaneGallery
 from petgate.evaluation.attenuation.maps import MAP_COLUMNS, map_rows
 from petgate.evaluation.gate import Limits, Scores
+from petgate.evaluation.subgroups import Subgroups
 from petgate.evaluation.task import Row
 from petgate.imaging.labels import Organ
 from petgate.models.model import Image, Prediction
@@ -38,6 +40,7 @@ METRIC_COLUMNS = [
     *("invented_ml", "erased_ml", "nac_me", "nac_nmse", "nac_psnr", "nac_ncc", "gain_nmse"),
     *("invented_lesions", "erased_lesions", "automatic", "diaphragm_offset_mm"),
     *MAP_COLUMNS,
+    "site",
 ]
 
 
@@ -108,16 +111,31 @@ class VoiScorer:
             if score.rows[0][column] >= (self._limits["focus_ml"] if column.endswith("_ml") else 1)
         }
         image = prediction.voxels
-        return PlaneGallery.of(self.study, image, score.rows, broken, self.lesions, dict(self._voxels(image)))
+        listed, voxels = self._focus_rows(image, score), dict(self._voxels(image))
+        return PlaneGallery.of(self.study, image, score.rows, broken, listed, self.lesions, voxels)
+
+    def details(self, prediction: Prediction | None, score: VoiScore) -> dict[str, list[Row]]:
+        if prediction is None or score.status != "scored":
+            return {}
+        return {
+            "detections": detection_rows(self.study, prediction.voxels, self.lesions, self._threshold_suv),
+            "foci": self._focus_rows(prediction.voxels, score),
+        }
+
+    @property
+    def _threshold_suv(self) -> float:
+        return self.study.threshold_suv or self._limits["lesion_suv_without_liver"]
+
+    def _focus_rows(self, image: Image, score: VoiScore) -> list[Row]:
+        return focus_rows(self.study, image, score.foci, self._limits["focus_ml"])
 
     def _foci(self, prediction: Image) -> dict[str, Foci]:
         """Over the whole image, since uptake in the air is invented too."""
         ac, limits, found = self.study.ac, self._limits, {}
-        threshold_suv = self.study.threshold_suv or limits["lesion_suv_without_liver"]
         for kind, hot, cold in (("invented", prediction, ac.array), ("erased", ac.array, prediction)):
             found[f"{kind}_ml"] = excess_foci(hot, cold, limits["focus_suv"], limits["focus_factor"])
             found[f"{kind}_lesions"] = excess_lesions(
-                hot, cold, ac.spacing_mm, threshold_suv, limits["lesion_factor"]
+                hot, cold, ac.spacing_mm, self._threshold_suv, limits["lesion_factor"]
             )
         return found
 
@@ -128,7 +146,7 @@ class VoiScorer:
             row = self._row("lesion", lesion.values(self.study.ac.array), lesion.values(prediction))
             for side, image in (("ref", self.study.ac.array), ("pred", prediction)):
                 row |= {f"{name}_{side}": value for name, value in asdict(lesion.measure(image)).items()}
-            rows.append(row | {"lesion": number})
+            rows.append(row | {"lesion": number, "site": lesion.site(self.study.organs, self.study.ct_hu)})
         return rows
 
     def _voxels(self, prediction: Image) -> Iterator[tuple[str, tuple[NDArray[np.float64], ...]]]:
@@ -208,6 +226,18 @@ class VoiScores(Scores):
     @property
     def unmeasurable(self) -> "pd.Series[bool]":
         return (self.metrics["voi"] == "lesion") & ~np.isfinite(self.metrics["cnr_ref"])
+
+    @cached_property
+    def subgroups(self) -> Subgroups:
+        rows = pd.concat(
+            [rows[["patient", "line", "voi", "me", "volume_ml", "site"]] for rows in self.scored.values()]
+        )
+        rows = rows.assign(
+            error=rows["me"],
+            lesion_size=rows["volume_ml"].astype(float).where(rows["voi"] == "lesion"),
+            lesion_site=rows["site"].astype(object),
+        )
+        return Subgroups.of(rows, self.details.get("covariates"))
 
     def patients_with(self, voi: str) -> int:
         return int(self.present[voi]["patient"].nunique())

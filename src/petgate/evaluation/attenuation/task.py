@@ -1,12 +1,16 @@
 """Attenuation correction as a task: the figures of its verdict, and its tables beside those of Dong et al."""
 
 import math
+from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Self
 
 import pandas as pd
 
 from petgate.evaluation import statistics
+from petgate.evaluation.attenuation.bland_altman import REPEATABILITY_PERCENT, agreements
+from petgate.evaluation.attenuation.detection import DETECTION_COLUMNS, FOCUS_COLUMNS, detection_by_size
 from petgate.evaluation.attenuation.follow_up import (
     CHANGE_COLUMNS,
     RESPONSE_COLUMNS,
@@ -16,16 +20,18 @@ from petgate.evaluation.attenuation.follow_up import (
     summarise_changes,
     summarise_responses,
 )
-from petgate.evaluation.attenuation.gallery import PlaneGallery
+from petgate.evaluation.attenuation.gallery import FOCI_SHOWN, HISTOGRAM_COLUMNS, PlaneGallery
 from petgate.evaluation.attenuation.maps import MapSummary, map_table, summarise_maps
 from petgate.evaluation.attenuation.rules import GATE, known_bad
 from petgate.evaluation.attenuation.scoring import METRIC_COLUMNS, VOIS, VoiScorer, VoiScores, paired_errors
 from petgate.evaluation.comparison import Entrant, PairedTests, pair_rows
 from petgate.evaluation.gate import cohort_lines
+from petgate.evaluation.intervals import kappa, share_over
 from petgate.evaluation.tables import TextTable, figure, p_value, short, words
-from petgate.evaluation.task import Picture, Pooled, Results, Task
-from petgate.evaluation.verdict import Value, Verdict
+from petgate.evaluation.task import Picture, Pooled, Results, Sample, Task
+from petgate.evaluation.verdict import Check, Value, Verdict
 from petgate.quantify.diaphragm import MISMATCH_MM
+from petgate.quantify.percist import Response
 from petgate.settings import Record, if_known
 
 if TYPE_CHECKING:
@@ -87,6 +93,9 @@ class VoiSummary(Record):
 
 
 class AttenuationResults(Results):
+    COLUMNS = (*_HEADLINE, "body_psnr", "lowest_psnr")
+    BEST_FIRST = "body_nmse", True
+
     summary: dict[str, VoiSummary]
     change: dict[str, ChangeSummary]
     percist: ResponseSummary
@@ -139,6 +148,16 @@ class AttenuationResults(Results):
     def details(self) -> list[TextTable]:
         return [map_table(self.maps, lambda voi: self.mean(voi, "me"))] if self.maps else []
 
+    def sample(self, check: Check, verdict: Verdict) -> Sample:
+        """Rule 3 holds the further end of a signed difference's interval against its margin."""
+        sample = replace(super().sample(check, verdict), patients=self.summary[str(check.voi)].patients)
+        if check.rule != "equivalence":
+            return sample
+        _, low, high = sample.estimate
+        middle, confidence = (low + high) / 2, verdict.rules["equivalence"]["confidence_percent"]
+        limit = math.copysign(check.limit, middle)
+        return Sample(statistics.Estimate(middle, low, high), sample.patients, limit, confidence)
+
     def mean(self, voi: str, name: str) -> float:
         """A field of a VOI's summary; NaN for a VOI that was not scored."""
         return getattr(self.summary[voi], name) if voi in self.summary else math.nan
@@ -169,7 +188,24 @@ class AttenuationResults(Results):
 
 def _page_context(scores: VoiScores) -> dict[str, object]:
     scored, percist = scores.metrics.query("status == 'scored'"), scores.tables["percist"]
+    assessed, foci = percist[percist["agree"].notna()], scores.details.get("foci")
+    biases = {voi: scores.by_patient(voi, "me") for voi in ("body", "lung", "liver", "lesion")}
     return {
+        "biases": {
+            voi: statistics.Estimate(statistics.mean(me), *statistics.interval(me))
+            for voi, me in biases.items()
+            if me.size
+        },
+        "agreements": {one.name: one for one in agreements(scores)},
+        "repeatability": REPEATABILITY_PERCENT,
+        "detection": detection_by_size(scores),
+        "foci": None if foci is None else foci.to_dict("records"),
+        "most_foci": FOCI_SHOWN,
+        "kappa": kappa(assessed["patient"], assessed["reference"], assessed["prediction"]),
+        "same_response": share_over(assessed["patient"], assessed["agree"].to_numpy(float)),
+        "responses": Counter(zip(assessed["reference"], assessed["prediction"], strict=True)),
+        "categories": [one for one in Response if one in {*assessed["reference"], *assessed["prediction"]}],
+        "me_by_scan": {(row.line, row.voi): row.me for row in scored[["line", "voi", "me"]].itertuples()},
         "spread": {voi: scores.spread(voi) for voi in VOIS},
         "detectability": [_detectability(scores, name) for name in _PAPER_LESIONS],
         "worst": scored.sort_values("me", key=abs, ascending=False).head(_WORST_SHOWN).to_dict("records"),
@@ -275,15 +311,21 @@ def _reading(error: str) -> str:
     )
 
 
-def _pictures(verdict: Verdict, scores: VoiScores, gallery: PlaneGallery) -> Iterator[Picture]:
+def _pictures(gallery: PlaneGallery) -> Iterator[Picture]:
     from petgate.evaluation.attenuation import figures, reference_figures
 
-    yield from figures.pictures(verdict, scores, gallery)
+    yield from figures.pictures(gallery)
     yield from reference_figures.pictures(gallery)
 
 
+def _charts(verdict: Verdict, scores: VoiScores) -> Iterator[tuple[str, "Figure"]]:
+    from petgate.evaluation.attenuation.charts import charts
+
+    return charts(verdict, scores)
+
+
 def _comparison_figure(entrants: Sequence[Entrant]) -> "Figure":
-    from petgate.evaluation.attenuation.figures import draw_comparison
+    from petgate.evaluation.attenuation.charts import draw_comparison
 
     return draw_comparison(entrants, _shown_vois(entrants))
 
@@ -292,6 +334,7 @@ TASK = Task(
     name="attenuation",
     columns=("nac", "ct", "organs", "lesions"),
     table_columns={"metrics": METRIC_COLUMNS, "changes": CHANGE_COLUMNS, "percist": RESPONSE_COLUMNS},
+    detail_columns={"detections": DETECTION_COLUMNS, "foci": FOCUS_COLUMNS, "histograms": HISTOGRAM_COLUMNS},
     scorer=VoiScorer,
     scores=VoiScores,
     results=AttenuationResults,
@@ -302,6 +345,7 @@ TASK = Task(
     vois=VOIS,
     page_context=_page_context,
     pictures=_pictures,
+    charts=_charts,
     comparison=_comparison,
     comparison_figure=_comparison_figure,
 )

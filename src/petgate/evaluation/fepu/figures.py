@@ -39,13 +39,15 @@ from petgate.models.fepu.picture import BLACK_AT_THRESHOLDS, tinted
 _GAP_MM = 30.0
 
 
-def pictures(verdict: Verdict, gallery: ProjectionGallery) -> Iterator[Picture]:
-    """All of a report's."""
+def pictures(gallery: ProjectionGallery) -> Iterator[Picture]:
     for rank, scan in enumerate(gallery.projections, 1):
         yield Picture(f"worst-{rank}", png(draw_projection(scan)), (scan.line,), not scan.simulated)
+
+
+def charts(verdict: Verdict) -> Iterator[tuple[str, Figure]]:
     if results_of(verdict).confusions[SELECTIVE].size():
-        yield Picture("confusion", png(draw_confusions(verdict)))
-        yield Picture("selection", png(draw_selection(verdict)))
+        yield "confusion", draw_confusions(verdict)
+        yield "selection", draw_selection(verdict)
 
 
 def draw_projection(scan: Projection) -> Figure:
@@ -114,7 +116,7 @@ def draw_confusions(verdict: Verdict) -> Figure:
         axes.set_yticks(range(len(classes)), classes if number % 3 == 0 else [""] * len(classes), size=8)
         axes.set(xlabel="Label given", ylabel="Truth" * (number % 3 == 0))
         axes.set_title(f"{NAMES[name]}: {confusion.accuracy:.1f}% right")
-    bar = axes_at(figure, 3.9, 0.4 + 3.2 * rows, 3.0, 0.08)
+    bar = 3.9, 0.4 + 3.2 * rows, 3.0
     colour_bar(image, bar, "Share of the row's regions, %", (0, 50, 100))
     return figure
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from petgate.cohort.study import Study
+from petgate.evaluation.gate import Tables
 from petgate.evaluation.task import Row
 from petgate.imaging.labels import Label, Organ
 from petgate.models.fepu.features import SOURCES, Example
@@ -97,3 +98,6 @@ class ProjectionGallery:
         )
         examples = (self.examples + other.examples)[:_MOST_SCANS]
         return ProjectionGallery(tuple(worst[:_SCANS_SHOWN]), examples, self.recipe or other.recipe)
+
+    def tables(self) -> Tables:
+        return {}

@@ -12,15 +12,20 @@ from petgate.errors import naming
 from petgate.evaluation.fepu.scoring import WORDS, RegionScores
 from petgate.evaluation.gate import (
     LEAKAGE_MEANINGS,
+    FactorNames,
     Gate,
     Patients,
     Percent,
+    Positive,
     at_least,
     at_most,
     check,
     no_leakage,
     none_of,
+    worst_subgroups,
 )
+from petgate.evaluation.subgroups import Subgroup
+from petgate.evaluation.tables import words
 from petgate.evaluation.task import REFERENCE, Spoiled
 from petgate.evaluation.verdict import Check
 from petgate.imaging.labels import Label
@@ -110,6 +115,33 @@ def evidence(
         yield check(name, count, ">=", limit, otherwise="insufficient")
     yield none_of("scans without labels", scores.metrics["line"][~scores.metrics["labelled"]])
     yield from no_leakage(scores.overlap)
+
+
+@rule(
+    "Subgroups",
+    "it errs too often in a subgroup",
+    {"": "It errs often in one kind of patient, scan or lesion"},
+)
+def subgroups(
+    scores: RegionScores,
+    max_error_percent: Annotated[Positive | None, at_most(None)],
+    factors: Annotated[FactorNames, at_most(None)],
+) -> Iterator[Check]:
+    """Only where a policy asks: each rate of error in each subgroup too, by default to the whole's limit."""
+    hidden = scores.limits["hidden_disease"]
+    overall = {
+        "regions_labelled_wrongly": 100 - scores.limits["accuracy"]["min_percent"],
+        "other_called_an_organ": hidden["max_other_called_organ_percent"],
+        "lesions_hidden": hidden["max_lesions_hidden_percent"],
+    }
+
+    def judge(worst: Subgroup) -> Check:
+        name, (value, *interval) = f"{words(worst.voi)}, by {worst.title}", worst.error
+        limit = max_error_percent or overall[worst.voi]
+        return check(name, value, "<=", limit, "%", interval=interval, note=worst.level)
+
+    if max_error_percent or factors:
+        yield from worst_subgroups(scores, factors, judge)
 
 
 #: From a region's true label, the rank of its lesion or 0, and its number in the scan. None takes it out.

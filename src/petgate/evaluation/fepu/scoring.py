@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -14,6 +15,8 @@ from petgate.cohort.study import Study
 from petgate.evaluation import statistics
 from petgate.evaluation.fepu.gallery import SELECTIVE, Projection, ProjectionGallery
 from petgate.evaluation.gate import Limits, Scores
+from petgate.evaluation.intervals import share_over
+from petgate.evaluation.subgroups import Subgroups
 from petgate.evaluation.task import Row
 from petgate.imaging.labels import CLASSES, SUSPECT, Label, Organ
 from petgate.models.fepu.features import BASELINES, SOURCES
@@ -29,10 +32,9 @@ ALONE = (*SOURCES, *BASELINES)
 TABLE_COLUMNS = {
     "metrics": (*_SCAN, "labelled", "reference", "threshold_suv", "sphere_in_liver", *_COUNTS),
     "regions": (*_SCAN, "truth", "label", "probability", "doubted", "source", *ALONE, "volume_ml"),
-    "lesions": (*_SCAN, "lesion", "volume_ml", "suvpeak", "shown_percent", "hidden", "hidden_as"),
+    "lesions": (*_SCAN, "lesion", "volume_ml", "suvpeak", "shown_percent", "hidden", "hidden_as", "site"),
 }
 WORDS = [label.word for label in CLASSES]
-_RESAMPLES = 2000
 #: Two models cut a scan into different regions, so rates are compared, and not region with region.
 RATES = {
     "the share of regions labelled wrongly": ("wrong", "regions"),
@@ -113,6 +115,9 @@ class RegionScorer:
         projection = Projection.of(self.study, truth, labelling, score.scan, score.lesions)
         return ProjectionGallery((projection,), (example,) if example else (), labelling.recipe)
 
+    def details(self, prediction: Prediction | None, score: RegionScore) -> dict[str, list[Row]]:
+        return {}
+
     def _region_rows(self, labelling: Labelling) -> list[Row]:
         images = labelling.survey.images
         truth = self._truth.cut(images.box)
@@ -155,6 +160,7 @@ class RegionScorer:
                     "shown_percent": 100 * shown,
                     "hidden": shown < 0.5,
                     "hidden_as": None if shown >= 0.5 else Label(commonest).word if commonest else "nothing",
+                    "site": lesion.site(self.study.organs),
                 }
             )
         return rows
@@ -191,14 +197,25 @@ class RegionScores(Scores):
         return float(100 * self.metrics[count].sum() / total) if total else math.nan
 
     def interval(self, count: str, of: str) -> tuple[float, float]:
-        """95%, by resampling patients: the regions of one patient are not independent."""
-        sums = self.metrics.groupby("patient")[[count, of]].sum().to_numpy(float)
-        drawn = sums[np.random.default_rng(0).integers(len(sums), size=(_RESAMPLES, len(sums)))].sum(axis=1)
-        drawn = drawn[drawn[:, 1] > 0]
-        if len(sums) < 2 or not drawn.size:
-            return math.nan, math.nan
-        low, high = np.percentile(100 * drawn[:, 0] / drawn[:, 1], (2.5, 97.5))
-        return float(low), float(high)
+        """95%, by patient: the regions of one patient are not independent."""
+        return share_over(self.metrics["patient"], self.metrics[count], self.metrics[of])[1:]
+
+    @cached_property
+    def subgroups(self) -> Subgroups:
+        regions, lesions = self.tables["regions"], self.tables["lesions"]
+        regions = regions.assign(error=100.0 * (regions["label"] != regions["truth"]))
+        lesions = lesions.assign(
+            error=100 * lesions["hidden"].astype(float),
+            lesion_size=lesions["volume_ml"].astype(float),
+            lesion_site=lesions["site"].astype(object),
+        )
+        parts = {
+            "regions_labelled_wrongly": regions,
+            "other_called_an_organ": regions[regions["truth"] == Label.OTHER.word],
+            "lesions_hidden": lesions,
+        }
+        rows = pd.concat([part.assign(voi=name) for name, part in parts.items()], ignore_index=True)
+        return Subgroups.of(rows, self.details.get("covariates"), shares=True)
 
     def selection(self) -> dict[str, dict[str, int]]:
         """The paper's table II: for each label given, how often each source decided it."""

@@ -22,6 +22,8 @@ from petgate.evaluation.fepu.scoring import (
     confusion,
     paired_errors,
 )
+from petgate.evaluation.intervals import kappa, share_over
+from petgate.evaluation.subgroups import by_size
 from petgate.evaluation.tables import TextTable, figure, words
 from petgate.evaluation.task import Picture, Pooled, Results, Task
 from petgate.evaluation.verdict import Value, Verdict
@@ -57,6 +59,9 @@ _FEWEST_PATIENTS = 4
 
 class FepuResults(Results):
     """Shares are in per cent."""
+
+    COLUMNS = _HEADLINE
+    BEST_FIRST = "balanced_accuracy", False
 
     confusions: dict[str, Confusion]  # SELECTIVE, each source and each baseline
     selection: dict[str, dict[str, int]]
@@ -134,13 +139,21 @@ def two_fold(examples: Sequence[Example], recipe: FepuRecipe) -> dict[str, Confu
 
 
 def _page_context(scores: RegionScores) -> dict[str, object]:
-    lesions = scores.tables["lesions"]
+    lesions, regions, metrics = scores.tables["lesions"], scores.tables["regions"], scores.metrics
     hidden = lesions[lesions["hidden"].astype(bool)].sort_values("volume_ml", ascending=False)
     return {
         "names": NAMES,
         "paper": _PAPER_SCORES,
         "paper_selection": _PAPER_SELECTION,
         "hidden": hidden.to_dict("records"),
+        "rates": {
+            name: share_over(metrics["patient"], metrics[n], metrics[of]) for name, (n, of) in RATES.items()
+        },
+        "kappa": kappa(regions["patient"], regions["truth"], regions["label"]),
+        "by_size": [
+            (level, len(rows), rows["hidden"].sum(), share_over(rows["patient"], rows["hidden"]))
+            for level, rows in by_size(lesions)
+        ],
     }
 
 
@@ -213,10 +226,16 @@ def _comparison(
     )
 
 
-def _pictures(verdict: Verdict, scores: RegionScores, gallery: ProjectionGallery) -> Iterator[Picture]:
+def _pictures(gallery: ProjectionGallery) -> Iterator[Picture]:
     from petgate.evaluation.fepu.figures import pictures
 
-    return pictures(verdict, gallery)
+    return pictures(gallery)
+
+
+def _charts(verdict: Verdict, scores: RegionScores) -> Iterator[tuple[str, "Figure"]]:
+    from petgate.evaluation.fepu.figures import charts
+
+    return charts(verdict)
 
 
 def _comparison_figure(entrants: Sequence[Entrant]) -> "Figure":
@@ -229,6 +248,7 @@ TASK = Task(
     name="fepu",
     columns=("ct", "organs", "lesions", "regions"),
     table_columns=TABLE_COLUMNS,
+    detail_columns={},
     scorer=RegionScorer,
     scores=RegionScores,
     results=FepuResults,
@@ -239,6 +259,7 @@ TASK = Task(
     vois=(),
     page_context=_page_context,
     pictures=_pictures,
+    charts=_charts,
     comparison=_comparison,
     comparison_figure=_comparison_figure,
 )
