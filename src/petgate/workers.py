@@ -55,12 +55,6 @@ def keep_freed_memory() -> None:
             ctypes.CDLL(None).mallopt(setting, value)
 
 
-def release_freed_memory() -> None:
-    """Between two steps whose arrays are of other sizes, so that what the first has freed is of no use."""
-    if platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).malloc_trim(0)
-
-
 @contextmanager
 def threads(sharing_torch: bool = False) -> Iterator[Workers]:
     """For scans that are independent. Not for training: threads share torch's one generator.

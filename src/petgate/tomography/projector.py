@@ -33,9 +33,6 @@ class _Sparse:
         parts = (matrix.indices.astype(np.int32), matrix.indptr.astype(np.int32), matrix.data)
         self._columns, self._starts, self._weights = (torch.from_numpy(part).to(device) for part in parts)
 
-    def __len__(self) -> int:
-        return len(self._weights)
-
     def __call__(self, dense: Tensor) -> Tensor:
         return torch.nn.functional.embedding_bag(
             self._columns,
@@ -97,7 +94,6 @@ class Projector:
         self._lines = [len(subset) * matrix for subset in by_subset]
         blocks = (self._block(x[seen], y[seen], subset * np.pi / views) for subset in by_subset)
         self._subsets = [(_Sparse(back.T.tocsr(), device), _Sparse(back, device)) for back in blocks]
-        self.weights = sum(len(back) for _, back in self._subsets)  # how many it holds
         self._coverage = self._backproject(torch.ones(views * matrix, self.timing_bins, 1, device=device))
 
     def _block(self, x: NDArray[Any], y: NDArray[Any], angles: NDArray[Any]) -> sparse.csr_array:

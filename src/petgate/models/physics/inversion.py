@@ -14,7 +14,6 @@ from petgate.models.physics.grid import Grid
 from petgate.tomography.filters import blur, gaussian
 from petgate.tomography.reconstruction import Reconstruction
 from petgate.tomography.sinogram import Smear
-from petgate.workers import release_freed_memory
 
 #: A typical scanner's. They shape only how OSEM converges, and the network learns a site's departure.
 _SCATTER_AXIAL_MM, _RANDOMS_PER_COUNT = 40.0, 0.18
@@ -23,8 +22,6 @@ _UNBLURRING_ROUNDS = 3
 _LEAST_LEFT = 0.02
 #: Bounds memory: a longer scan is inverted in parts, each with a margin that holds its scatter's sources.
 _LARGEST_SINOGRAM, _MARGIN_MM = 50_000_000, 40.0
-#: Bounds a sinogram and the weights of its projector together, which on the finest grids are as many.
-_WITH_MATRIX = 67_000_000
 
 
 @dataclass(frozen=True)
@@ -79,12 +76,9 @@ def invert(nac: Tensor, mu_per_mm: Tensor, scatter: Scatter, grid: Grid, protoco
         protocol: Of the scanner.
     """
     projector, margin = grid.projector(nac.device, protocol.nac), round(_MARGIN_MM / grid.slice_mm)
-    room = min(_LARGEST_SINOGRAM, _WITH_MATRIX - projector.weights)
-    length = max(room // (projector.views * grid.matrix * projector.timing_bins), 4 * margin)
+    length = max(_LARGEST_SINOGRAM // (projector.views * grid.matrix * projector.timing_bins), 4 * margin)
     whole = nac.new_empty(3, *nac.shape)
     for first in range(0, len(nac), length):
-        if length < len(nac):
-            release_freed_memory()
         z = slice(max(first - margin, 0), first + length + margin)
         part = _invert(nac[z], mu_per_mm[z], replace(scatter, odds=scatter.odds[z]), grid, protocol)
         whole[:, first : first + length] = part[:, first - z.start :][:, :length]

@@ -19,7 +19,6 @@ from petgate.models.training import NETWORK_FORMAT, NetworkModel
 from petgate.models.weights import load_pretrained, save_pretrained
 from petgate.quantify.outline import Spacing
 from petgate.tomography.reconstruction import SILENT, ScannerHeader
-from petgate.workers import release_freed_memory
 
 #: A gain within this factor of 1 is a scanner's calibration. Beyond it, it is the unit of the site's NACs.
 _CALIBRATIONS_DIFFER_BY = 2.0
@@ -105,7 +104,6 @@ class PhysicsModel(NetworkModel):
         factor = attenuation_factor(reading.mu_per_mm, grid, protocol).clamp(min=1).cpu()
         mu_per_mm, detail, finest, sharp = reading.mu_per_mm.cpu(), torch.zeros_like(working), grid, None
         if self.solver.own_voxels and (finer := grid.finer(nac.shape, spacing_mm)):
-            release_freed_memory()
             finest, working = finer, finer.down(nac).clamp(min=0)
             sharp, detail = (
                 invert_on(finer, working, grid, inverted, protocol),
