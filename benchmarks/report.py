@@ -13,7 +13,9 @@ from petgate.cohort.check import require_checked
 from petgate.cohort.study import Study, read_studies
 from petgate.evaluation.attenuation.scoring import VoiScorer
 from petgate.evaluation.attenuation.task import TASK
+from petgate.evaluation.exports import write_report
 from petgate.evaluation.harness import Candidate, Holdout, evaluate
+from petgate.evaluation.stored import read_evaluation
 from petgate.imaging.labels import Organ
 from petgate.models.model import Inputs, Prediction
 from petgate.simulation.cohort import Simulation, simulate_cohort
@@ -49,20 +51,25 @@ def main() -> None:
             scorer, prediction = VoiScorer(study, POLICY.limits), spoil(study)
             score, start = scorer.score(prediction), time.process_time()
             scorer.gallery(prediction, score)
+            scorer.details(prediction, score)
             keeping_s += time.process_time() - start
             model[study.scan.line] = prediction
         assert TASK.code_sha256  # hashed once in a process, and no part of a scan's cost
         start = time.process_time()
         evaluation = evaluate(Candidate("spoiled", "", model, None), holdout, POLICY)
         share, each_ms = keeping_s / (time.process_time() - start), 1000 * keeping_s / len(holdout.scans)
-        print(f"Planes and histograms: {each_ms:.0f} ms a scan, {share:.0%} of reading and scoring it")
+        print(f"Kept for the report: {each_ms:.0f} ms a scan, {share:.0%} of reading and scoring it")
         start = time.process_time()
         evaluation.write(Path(scratch, "out"))
         drawing_s, size_mb = (
             time.process_time() - start,
             Path(scratch, "out/report.html").stat().st_size / 1e6,
         )
-        print(f"A report of {len(evaluation.pictures())} figures: {drawing_s:.1f} s, {size_mb:.1f} MB")
+        figures = sum(not picture.is_inset for picture in evaluation.pictures())
+        print(f"A report of {figures} figures: {drawing_s:.1f} s, {size_mb:.1f} MB")
+        start = time.process_time()
+        write_report(read_evaluation(Path(scratch, "out")), Path(scratch, "report"))
+        print(f"`petgate report`: {time.process_time() - start:.1f} s")
 
 
 if __name__ == "__main__":

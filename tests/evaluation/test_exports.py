@@ -94,7 +94,7 @@ def test_the_word_file_the_csv_and_the_latex_hold_the_pages_tables_with_text_as_
     table = pd.read_csv(reported / "report/tables/subgroups.csv").set_index("Level")
     assert table.loc["'=A&B_1", "ME, % (positive reads low): liver, high"] == 6
     latex = (reported / "report/tables/subgroups.tex").read_text()
-    assert all(text in latex for text in (r"& =A\&B\_1 &", r"& 50\% $<$i$>$ &", "+6.0 (+6.0 to +6.0)"))
+    assert all(text in latex for text in (r"& =A\&B\_1 &", r"& 50\% $<$i$>$ &", r"+6.0\\(+6.0 to +6.0)"))
 
 
 def test_every_chart_is_an_svg_without_a_bitmap(reported):

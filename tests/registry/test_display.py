@@ -11,6 +11,8 @@ from commands import petgate
 from gated_workspace import STUDIES
 from mlflow.entities import Param, RunData, RunTag
 
+from petgate.evaluation.stored import read_evaluation
+from petgate.evaluation.verdict import read_verdict
 from petgate.registry.display import model_card
 from petgate.registry.store import Store
 
@@ -28,6 +30,26 @@ def test_a_run_has_both_datasets_and_the_charts_but_no_picture_of_a_real_scan(ga
     assert pictures == {"training", "errors", "joint-histograms", "lesions", "bland-altman", "forest"}
     assert [b'id="worst' in file.read_bytes() for file in folder.rglob("report.html")] == [False, False]
     assert 'id="worst-body"' in (gated / "results/evaluations/biased/report.html").read_text()
+
+
+def test_runs_show_their_standing_and_why_and_a_cited_line_leads_to_that_scan(gated):
+    def standings():
+        return [run_of(gated, number).data.tags.get("standing", "") for number in (1, 2, 3)]
+
+    for name in ("close", "exact", "biased"):
+        petgate("promote", name, cwd=gated)
+    assert standings() == ["champion", "former champion", "refused"]
+    petgate("rollback", "attenuation", cwd=gated)
+    assert standings()[:2] == ["former champion", "champion"]
+    run = run_of(gated, 3)
+    assert run.data.tags["why"].startswith("body |ME| 10%, must be < 4%")
+    assert run.info.end_time - run.info.start_time >= 1000 * int(run.data.tags["training_seconds"])
+    verdict = read_verdict(gated / "results/evaluations/biased/verdict.json")
+    cited = verdict.objections[0].model_copy(update={"note": "cohort line 7"})
+    card = model_card("attenuation", run.data, verdict.model_copy(update={"checks": (cited,)}), "#/files")
+    assert "[cohort line 7](#/files/scans/line-7.html)" in card
+    page = read_evaluation(gated / "results/evaluations/biased").without_pictures().scan_page(7)
+    assert ("patient 6" in page, "-10.00" in page, "Smith" in page) == (True, True, False)
 
 
 def test_nothing_of_an_earlier_evaluation_passes_for_the_latest(gated):

@@ -53,7 +53,7 @@ def covariates(scans: Sequence[Scan], headers: Mapping[int, Provenance]) -> pd.D
         levels = {"sex": scan.sex, "scanner": scan.scanner or header.scanner}
         levels |= {"reconstruction": scan.reconstruction or header.reconstruction, "tracer": header.tracer}
         cells += [(scan.line, name, level, None) for name, level in levels.items() if level]
-        numbers = {"bmi": bmi, "uptake_min": scan.uptake_min}
+        numbers = {"bmi": bmi, "uptake_min": scan.uptake_min and round(scan.uptake_min, 1)}
         cells += [(scan.line, name, None, number) for name, number in numbers.items() if number is not None]
     table = pd.DataFrame([*cells, *_outside_the_holdouts_hash(scans)], columns=COVARIATE_COLUMNS)
     return table.astype({"line": int, "number": float})
@@ -76,7 +76,8 @@ def _outside_the_holdouts_hash(scans: Sequence[Scan]) -> Iterator[Cell]:
         texts = {scan: " ".join(scan.typed.get(heading, "").split()) for scan in scans}
         filled = {scan: text for scan, text in texts.items() if text and text.casefold() not in BLANKS}
         name = " ".join(heading.split())
-        factor = f"{name} (own column)" if name.casefold().replace(" ", "_") in TITLES else name
+        taken = name.casefold() in map(str.casefold, (*TITLES, *TITLES.values()))
+        factor = f"{name} (own column)" if taken else name
         kept = _own_column(re.sub(r"[\W_]+", " ", heading.casefold()).strip(), filled)
         yield from ((scan.line, factor, *value) for scan, value in kept.items())
         if filled and not kept:

@@ -56,7 +56,7 @@ _LATEX = str.maketrans(
 )
 #: What fits a page of LaTeX's article class: rows, and characters across.
 _ROWS_A_PAGE, _ACROSS, _LONGEST_CELL = 36, 70, 40
-_NEW_LINE = r"\\"
+_NO_WIDER = r"\centering\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}"
 
 
 @dataclass(frozen=True)
@@ -95,26 +95,34 @@ class PageTable:
             ]
 
     def latex(self) -> str:
-        """Headers and long cells fold. A table that is still too wide is shrunk, unless it spans pages."""
-        long, kinds, headers, across = len(self.rows) > _ROWS_A_PAGE, "", [], 0
-        for header, *cells in zip(self.headers, *self.rows, strict=True):
-            width, is_text = max(map(len, ["", *cells])), any(re.match(r"[^\W\d]{2}", cell) for cell in cells)
-            folds = width > _LONGEST_CELL and all(
-                len(word) < _LONGEST_CELL for word in " ".join(cells).split()
-            )
-            lines = textwrap.wrap(header, max(min(width, _LONGEST_CELL), 10), break_long_words=False)
-            kinds += f"p{{{_LONGEST_CELL * 0.45:g}em}}" if folds else "lr"[not is_text]
-            headers.append(f"\\shortstack[{'lr'[not is_text]}]{{{_NEW_LINE.join(map(_escaped, lines))}}}")
-            across += max([_LONGEST_CELL if folds else width, *map(len, lines)]) + 2
-        frame = pd.DataFrame([list(map(_escaped, row)) for row in self.rows], columns=headers)
-        about = {"caption": _escaped(self.caption), "label": f"tab:{self.name}"}
-        text = frame.to_latex(index=False, column_format=kinds, longtable=long, **about)
-        if across > _ACROSS and long:
-            text = f"{{\\scriptsize\\setlength{{\\tabcolsep}}{{3pt}}\n{text}}}\n"
-        elif across > _ACROSS:
-            text = text.replace(r"\begin{tabular}", "\\resizebox{\\linewidth}{!}{%\n\\begin{tabular}")
-            text = text.replace(r"\end{tabular}", r"\end{tabular}}")
-        return _LATEX_START + text
+        """Headers and long cells fold. A table that is still too wide is set smaller."""
+        columns = list(zip(self.headers, *self.rows, strict=True))
+        wide = sum(max(map(len, cells), default=0) + 2 for _, *cells in columns) > 2 * _ACROSS
+        kinds, parts, across = "", [], 0
+        for header, *cells in columns:
+            side = "l" if any(re.match(r"[^\W\d]{2}", cell) for cell in cells) else "r"
+            lines = [re.split(r" (?=\()", cell) if wide else [cell] for cell in cells]
+            width = max((len(line) for cell in lines for line in cell), default=0)
+            folds = width > _LONGEST_CELL > max(map(len, " ".join(cells).split()), default=0)
+            above = textwrap.wrap(header, min(max(width, 14), _LONGEST_CELL), break_long_words=False)
+            kinds += "p{18em}" if folds else side
+            parts.append([_stacked(above, side, "b"), *(_stacked(cell, side, "t") for cell in lines)])
+            across += max([_LONGEST_CELL if folds else width, *map(len, above)]) + 2
+        headers, *rows = zip(*parts, strict=True)
+        long = len(rows) > _ROWS_A_PAGE
+        text = pd.DataFrame(rows, columns=headers).to_latex(
+            index=False,
+            column_format=kinds,
+            longtable=long,
+            caption=_escaped(self.caption),
+            label=f"tab:{self.name}",
+        )
+        if long:
+            size = r"\tiny" if wide else r"\scriptsize" if across > _ACROSS else ""
+            return f"{_LATEX_START}{{{size}\\setlength{{\\tabcolsep}}{{3pt}}\n{text}}}\n"
+        start, _, rest = text.partition(r"\begin{tabular}")
+        body, _, end = rest.rpartition(r"\end{tabular}")
+        return f"{_LATEX_START}{start}{_NO_WIDER}{{%\n\\begin{{tabular}}{body}\\end{{tabular}}}}{end}"
 
 
 def require_report_place(folder: Path) -> None:
@@ -184,6 +192,11 @@ def _apart(header: str, cells: Sequence[str]) -> list[Sequence[str]]:
             titles = header, *(f"{header}, {name}" for name in names)
             return list(zip(titles, *(match.groups("") for match in found if match), strict=True))
     return [[header, *cells]]
+
+
+def _stacked(lines: Sequence[str], side: str, aligned: str) -> str:
+    text = r"\\".join(map(_escaped, lines))
+    return rf"\begin{{tabular}}[{aligned}]{{@{{}}{side}@{{}}}}{text}\end{{tabular}}" if lines[1:] else text
 
 
 def _escaped(text: str) -> str:

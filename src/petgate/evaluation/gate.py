@@ -249,6 +249,8 @@ class Gate:
         settled = "like these would settle it"
         if not all(one.value for one in lacking):
             settled = "would settle it, given the masks or visits that are missing"
+        if any(one.rule == "subgroups" and not one.value for one in lacking):
+            settled = "would settle it, given a second level of each factor that the policy names"
         return f"{'; '.join(parts)}. About {needed} hold-out patients {settled}.", needed
 
 

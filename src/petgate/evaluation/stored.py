@@ -72,6 +72,9 @@ def _read_table(folder: Path, name: str, columns: Sequence[str]) -> pd.DataFrame
         if list(table.columns[:3]) != list(columns[:3]):
             raise ValueError("another header")
         table = table.reindex(columns=columns)
+        for column in table.select_dtypes("string").columns.difference(_TEXT):
+            if table[column].str.fullmatch(r"\s*[-+]?\d[\d.,e-]*\s*").any():
+                raise ValueError("text among numbers")
         return table.astype({column: kind for column, kind in _TYPES.items() if column in table})
     except (OSError, ValueError, TypeError) as error:
         raise BadInput(path, "it is missing, or not as petgate wrote it", _AGAIN) from error

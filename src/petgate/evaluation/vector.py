@@ -45,7 +45,7 @@ def _svg(figure: Figure) -> bytes:
 
 def _trace(image: AxesImage) -> None:
     """Put in its place one path for each shade, of the runs of cells that have it."""
-    values = np.ma.filled(image.norm(image.get_array()), np.nan)
+    values = np.ma.filled(image.norm(np.ma.asarray(image.get_array())), np.nan)
     shades = np.nan_to_num(np.rint(np.clip(values, 0, 1) * _SHADES), nan=-1)
     left, right, bottom, top = image.get_extent()
     first, last = (bottom, top) if image.origin == "lower" else (top, bottom)

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import docx
+import numpy as np
 from docx.enum.text import WD_ALIGN_PARAGRAPH
 from docx.oxml import OxmlElement
 from docx.oxml.ns import qn
@@ -27,8 +28,8 @@ _SIZES_PT = {"Normal": 9.5, "Title": 20, "Heading 1": 14, "Heading 2": 11, "Capt
 _STYLES = {"h1": "Title", "h2": "Heading 1", "h3": "Heading 2", "li": "List Bullet", "figcaption": "Caption"}
 #: A table of up to so many rows stays on one page.
 _KEPT_TOGETHER = 14
-#: In a cell: a SHA-256.
-_LONGEST_LINE = 64
+#: Enough for the widest font that may stand in for Arial.
+_LETTER_MM, _PADDING_MM = {"th": 1.85, "td": 1.7, "small": 1.3}, 2.2
 
 
 def write_word(page: html.HtmlElement, simulated: bool, path: Path) -> None:
@@ -127,7 +128,7 @@ def _add_table(document: Any, source: html.HtmlElement) -> None:
             paragraph._p.style = style  # by its ID: looking it up for each cell takes most of the time
             kept = number < (len(rows) - 1 if len(rows) <= _KEPT_TOGETHER else heads)
             paragraph.paragraph_format.keep_with_next = kept
-            if at and "text" not in cell.classes:
+            if at and not {"text", "strip"} & set(cell.classes):
                 paragraph.alignment = WD_ALIGN_PARAGRAPH.CENTER if span > 1 else WD_ALIGN_PARAGRAPH.RIGHT
             if "blank" in cell.classes:
                 row.height = Mm(12)
@@ -136,17 +137,21 @@ def _add_table(document: Any, source: html.HtmlElement) -> None:
 
 
 def _widths_mm(rows: list[html.HtmlElement]) -> list[float]:
-    """By the longest line of each column's cells, and the longest word of its header."""
-    wanted: dict[int, float] = {}
-    for row in (row for row in rows if not row.xpath("*[@colspan]")):
+    """Each column has room for its longest word. What is left goes to those whose lines would fold."""
+    rows = [row for row in rows if not row.xpath("*[@colspan]")]
+    least, wanted = np.zeros((2, len(rows[0])))
+    for row in rows:
         for column, cell in enumerate(row):
-            lines = [cell.text_content()] if cell.find("small") is None else list(cell.itertext())
-            pieces = [
-                word for line in lines for word in (line.split() if cell.tag == "th" else [line.strip()])
-            ]
-            letters = min(max(map(len, pieces), default=0), _LONGEST_LINE) + 3
-            wanted[column] = max(wanted.get(column, 0), 70 if "strip" in cell.classes else letters)
-    return [_WIDTH_MM * letters / sum(wanted.values()) for letters in wanted.values()]
+            lines = [(one.text_content(), _LETTER_MM["small"]) for one in cell.findall("small")]
+            lines.append(("".join(cell.xpath(".//text()[not(ancestor::small)]")), _LETTER_MM[cell.tag]))
+            for line, letter_mm in lines:
+                word_mm = letter_mm * max(map(len, line.split(" ")))
+                least[column] = max(least[column], word_mm, _STRIP_MM * ("strip" in cell.classes))
+                wanted[column] = max(wanted[column], letter_mm * len(line) * (cell.tag == "td"))
+    least += _PADDING_MM
+    folding = np.clip(wanted + _PADDING_MM - least, 0, _WIDTH_MM / 2)
+    widths = least + folding * np.clip((_WIDTH_MM - least.sum()) / max(folding.sum(), 1), 0, 1)
+    return (widths * _WIDTH_MM / widths.sum()).tolist()
 
 
 def _fill(paragraph: Any, element: html.HtmlElement) -> None:

@@ -64,7 +64,8 @@ class Lesion:
         about = self.mask | self.margin
         named = organs[self.box][about]
         if (named > Organ.REST).mean() >= _SITE_SHARE:
-            return Organ(np.bincount(named[named > Organ.REST]).argmax()).name.lower().partition("_")[0]
+            commonest = int(np.bincount(named[named > Organ.REST]).argmax())
+            return Organ(commonest).name.lower().partition("_")[0]
         in_bone = ct_hu is not None and (ct_hu[self.box][about] > _BONE_HU).mean() >= _SITE_SHARE
         return "bone" if in_bone else "elsewhere"
 

@@ -81,9 +81,17 @@ def show_evaluation(store: Store, number: int, run_id: str, evaluation: Evaluati
 
 
 def _save_view(store: Store, task: str, metrics: Sequence[str], best_first: tuple[str, bool]) -> None:
-    shown = [f"tags.`{name}`" for name in (STANDING, "verdict", "why")]
-    shown += ["params.`pretrained`", *(f"metrics.`{name}`" for name in metrics)]
-    view = {"selectedColumns": shown, "orderByKey": f"metrics.`{best_first[0]}`", "orderByAsc": best_first[1]}
+    """Left to itself, MLflow puts tags last, beyond the window's edge."""
+    widths = {
+        "attributes.`Run Name`": 150,
+        f"tags.`{STANDING}`": 100,
+        "tags.`verdict`": 90,
+        "tags.`why`": 290,
+    }
+    widths |= {f"metrics.`{name}`": 110 for name in (best_first[0], *metrics)}
+    shown = [*widths, "params.`pretrained`", "attributes.`Dataset`"]
+    view: dict[str, object] = {"selectedColumns": shown[1:], "columnOrder": shown, "columnWidths": widths}
+    view |= {"orderByKey": f"metrics.`{best_first[0]}`", "orderByAsc": best_first[1]}
     store.client.set_experiment_tag(store.experiment(task), VIEW_TAG, json.dumps(view))
 
 
@@ -108,9 +116,8 @@ def _first_line(check: Check) -> int | None:
 
 
 def _cited(verdict: Verdict, evaluation: Evaluation) -> set[int]:
-    return {_first_line(check) for check in _shown_objections(verdict)} & set(
-        evaluation.tables["metrics"]["line"]
-    )
+    cited = {_first_line(check) for check in _shown_objections(verdict)}
+    return {line for line in evaluation.tables["metrics"]["line"] if line in cited}
 
 
 def _scan_file(line: int) -> str:

@@ -82,7 +82,7 @@ def detection_rows(
 def _beside_normal_uptake(study: Study, voxels: NDArray[np.intp]) -> NDArray[np.bool_]:
     """In such an organ, or a voxel from it."""
     about = np.clip(voxels[:, None] + np.argwhere(NEIGHBOURS) - 1, 0, np.array(study.organs.shape) - 1)
-    return np.isin(study.organs[*about.T], _PHYSIOLOGICAL).any(axis=0)
+    return np.asarray(np.isin(study.organs[*about.T], _PHYSIOLOGICAL).any(axis=0))
 
 
 def focus_rows(study: Study, prediction: Image, foci: Mapping[str, Foci], least_ml: float) -> list[Row]:

@@ -31,6 +31,7 @@ from petgate.evaluation.gate import (
     worst_subgroups,
 )
 from petgate.evaluation.subgroups import Subgroup
+from petgate.evaluation.tables import figure
 from petgate.evaluation.task import REFERENCE, Spoiled
 from petgate.evaluation.verdict import Check, Outcome
 from petgate.imaging.labels import Organ
@@ -86,7 +87,8 @@ def lesion_tests(
 ) -> Iterator[Check]:
     """No significant difference in the lesions' SNR or CNR."""
     for name, reference, prediction in _detectability(scores):
-        note = f"reference {statistics.mean(reference):.4g}, prediction {statistics.mean(prediction):.4g}"
+        means = (figure(statistics.mean(values), ".4g") for values in (reference, prediction))
+        note = "reference {}, prediction {}".format(*means)
         yield check(
             f"{name} p", statistics.paired_p(reference, prediction), ">", min_p, voi="lesion", note=note
         )

@@ -93,7 +93,7 @@ class VoiSummary(Record):
 
 
 class AttenuationResults(Results):
-    COLUMNS = (*_HEADLINE, "body_psnr", "lowest_psnr")
+    COLUMNS = ("body_psnr", "lowest_psnr", *_HEADLINE)
     BEST_FIRST = "body_nmse", True
 
     summary: dict[str, VoiSummary]
