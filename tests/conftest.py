@@ -99,6 +99,14 @@ def workspace(smoke_original, tmp_path):
 
 
 @pytest.fixture
+def thin_slabs(monkeypatch):
+    """`physics` learns from 8 slices at a time, in a quarter of the time."""
+    for module in ("network", "training"):
+        monkeypatch.setattr(f"petgate.models.physics.{module}.SLAB", 8)
+    monkeypatch.setattr("petgate.models.physics.network._STRIDE", 8)
+
+
+@pytest.fixture
 def other_petgate(tmp_path, monkeypatch):
     """A copy of the installed code, to edit, which `run` then uses."""
     monkeypatch.setenv("PYTHONPATH", str(tmp_path / "code"))

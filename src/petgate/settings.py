@@ -24,12 +24,13 @@ def if_known() -> Any:
     return Field(None, exclude_if=lambda value: value is None)
 
 
-def read_settings(path: Path, kind: type[T]) -> T:
+def read_settings(path: Path, kind: type[T], as_text: bool = False) -> T:
+    """With `as_text`, each value is as it was typed: 007 is not 7."""
     try:
         if path.stat().st_size > MAX_SETTINGS_BYTES:
             raise BadInput(path, f"it is larger than {MAX_SETTINGS_BYTES:,} bytes", "Name a settings file")
         # ruamel refuses a key given twice, and reads 2e-4 as a number; PyYAML does neither.
-        content = YAML(typ="safe", pure=True).load(path.read_bytes())
+        content = YAML(typ="base" if as_text else "safe", pure=True).load(path.read_bytes())
     except OSError as error:
         raise BadInput(path, f"it cannot be read ({error.strerror})", "Check the path") from error
     except (YAMLError, ValueError, RecursionError) as error:

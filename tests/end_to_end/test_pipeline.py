@@ -1,11 +1,13 @@
 """The real DVC and MLflow, on the smoke profile."""
 
+import io
 import json
 import re
 import shutil
 import signal
 import time
 
+import pandas as pd
 import pytest
 from commands import petgate, run, start
 from phantoms import ROOT
@@ -17,11 +19,11 @@ MODELS = ("cyclegan", "unet", "gan", "physics")
 
 
 def repro(root, *targets):
-    """The stages that ran, apart from those that always do."""
+    """The stages that ran, apart from the one that always does."""
     result = run("dvc", "repro", *targets, cwd=root)
     assert result.status == 0, result.output
     stages = re.findall(r"Running stage '(.*)'", result.output)
-    return [stage for stage in stages if not stage.startswith(("fingerprint", "register"))]
+    return [stage for stage in stages if not stage.startswith("fingerprint")]
 
 
 def versions(root):
@@ -64,7 +66,7 @@ def test_a_second_repro_reruns_only_the_model_whose_recipe_has_changed(workspace
     recipe = workspace / "models" / "gan.yaml"
     earlier = recipe.read_text()
     recipe.write_text(earlier + "gradient_weight: 5\n")
-    assert repro(workspace) == ["train@gan", "evaluate@gan", "compare"]
+    assert repro(workspace) == ["train@gan", "register@gan", "evaluate@gan", "compare"]
     assert versions(workspace) == [*before, (5, "gan")]
     recipe.write_text(earlier)
     back = petgate("train", "gan", "--reuse", cwd=workspace).text
@@ -94,9 +96,50 @@ def test_a_change_to_an_image_outside_data_is_noticed(gated, tmp_path, linked):
 
 
 def test_a_lost_store_is_rebuilt_without_training(workspace):
+    receipt = workspace / "results/receipts/unet.json"
+    before = receipt.read_text()
+    assert petgate("fingerprint", cwd=workspace).status == 0
+    assert receipt.read_text() == before
     (workspace / "mlflow.db").unlink()
-    assert repro(workspace, "evaluate@unet") == ["evaluate@unet"]
-    assert "unet): insufficient" in petgate("compare", cwd=workspace).text
+    assert repro(workspace, "register@unet") == ["register@unet"]
+    assert (versions(workspace), receipt.read_text() == before) == (
+        [(1, "unet")],
+        False,
+    )  # so it is scored again
+
+
+def test_an_experiment_shows_its_validation_figures_and_leaves_the_registry_and_the_patients_alone(gated):
+    params = gated / "params.yaml"
+    params.write_text(re.sub(r"models: .*", "models: [exact]", params.read_text()))
+    Workspace(gated).version_data()
+    for words in (
+        ["config", "user.name", "Test"],
+        ["config", "user.email", "test@example.org"],
+        ["add", "."],
+        ["commit", "-m", "Start"],
+    ):
+        assert run("git", *words, cwd=gated).status == 0
+    registry = (gated / "mlflow.db").read_bytes()
+    done = run(
+        "dvc",
+        "exp",
+        "run",
+        "--temp",
+        "-n",
+        "wide",
+        "evaluate@exact",
+        "-S",
+        "models/exact.yaml:width=30",
+        cwd=gated,
+    )
+    assert done.status == 0, done.output
+    shown = pd.read_csv(
+        io.StringIO(run("dvc", "exp", "show", "--csv", cwd=gated).output), index_col="Experiment"
+    )
+    own = {name.rpartition(":")[2]: value for name, value in shown.loc["wide"].dropna().items()}
+    assert (own["split"], own["liver_me"], own["width"]) == ("validation", -3, 30)
+    assert (gated / "mlflow.db").read_bytes() == registry
+    assert "Smith" not in run("git", "log", "--all", "--patch", cwd=gated).output
 
 
 def test_a_bad_cohort_stops_the_pipeline_before_any_training(workspace):
@@ -129,11 +172,13 @@ def test_nothing_reports_usage_and_git_sees_no_scan_or_result(smoke_original):
         assert "analytics = false" in config
         assert "check_update = false" in config
     code = "import petgate, os; print(*(os.environ[name] for name in os.sys.argv[1:]))"
-    switches = "MLFLOW_DISABLE_TELEMETRY", "DVC_NO_ANALYTICS", "GX_ANALYTICS_ENABLED"
+    switches = "MLFLOW_DISABLE_TELEMETRY", "DVC_NO_ANALYTICS", "GX_ANALYTICS_ENABLED", "ORT_DISABLE_TELEMETRY"
     unset = [argument for name in switches for argument in ("-u", name)]
-    assert run("env", *unset, "python", "-c", code, *switches, cwd=smoke_original).text == "true 1 false"
+    assert run("env", *unset, "python", "-c", code, *switches, cwd=smoke_original).text == "true 1 false 1"
     listed = run("git", "status", "--short", "--untracked-files", cwd=smoke_original).output
-    assert not re.search(r"nii|cohort\.csv|results/|mlflow|mlruns", listed)
+    assert not re.search(r"nii|cohort\.csv|mlflow|mlruns", listed)
+    kept = {re.sub(r"\w+(?=/summary|\.png)", "*", name) for name in re.findall(r"results/\S+", listed)}
+    assert kept == {"results/curves/*.png", "results/comparison/*.png", "results/evaluations/*/summary.json"}
 
 
 def test_init_refuses_a_folder_that_is_in_use_and_commands_need_a_workspace(tmp_path):

@@ -64,7 +64,7 @@ def test_each_way_to_bring_a_model_ends_in_a_verdict(gated):
     def typed(words):
         return [*words, "--no-figures"] if words[0] == "evaluate" else words
 
-    slow = "pip|python", "git|dvc", "petgate compare", "petgate crossval"
+    slow = "pip|python", "git|dvc|for |do |done", "petgate compare", "petgate crossval"
     results = follow("docs/own-model.md", gated, slow, typed)
     assert unsuccessful(results) == {line: 3 for line in results if "--out" in line}
     places = "tool-a", "evaluations/monai", "evaluations/vendor", "tuning"

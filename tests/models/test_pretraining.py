@@ -70,7 +70,7 @@ def test_weights_of_another_width_or_an_earlier_design_are_refused_with_the_reme
         read_patients(tmp_path / "earlier.safetensors")
 
 
-def test_pretrain_writes_weights_that_a_recipe_or_a_longer_run_can_start_from(tmp_path):
+def test_pretrain_writes_weights_that_a_recipe_or_a_longer_run_can_start_from(tmp_path, thin_slabs):
     def pretrain(out, *options):
         return petgate(
             "pretrain", out, "--patients", 2, "--iterations", 1, "--scans", "scans", *options, cwd=tmp_path

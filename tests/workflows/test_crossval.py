@@ -97,7 +97,7 @@ def test_the_table_is_over_patients_with_the_papers_values_beside_it_and_is_no_v
     assert not [*root.rglob("verdict.json"), *root.rglob("lineage.json")]
 
 
-def test_physics_is_cross_validated_and_said_to_have_had_a_head_start(root, monkeypatch):
+def test_physics_is_cross_validated_and_said_to_have_had_a_head_start(root, monkeypatch, thin_slabs):
     monkeypatch.setattr("petgate.models.physics.site._CANDIDATES", {})  # the search has a test of its own
     save_pretrained(Network(), {"patients": []}, root / "models" / "start.safetensors")
     recipe = "network: physics\npretrained: start.safetensors\niterations: 0\nreadings: 2\n"

@@ -1,6 +1,7 @@
 """`--batch` and `monitor`."""
 
 import json
+import os
 import re
 import shutil
 from dataclasses import replace
@@ -17,8 +18,12 @@ from scipy import stats
 
 from petgate.evaluation.drift import by_scanner, change_point
 from petgate.imaging.nifti import read_nifti, write_nifti
+from petgate.imaging.volume import Volume
 from petgate.models.controls import Controls, Use
+from petgate.models.domain import Traits
+from petgate.models.model import Inputs
 from petgate.quantify.liver import find_liver
+from petgate.workflows.batch import Batch
 
 
 @pytest.fixture
@@ -64,6 +69,42 @@ def test_a_batch_goes_on_past_bad_exams_resumes_and_prints_no_name(root):
     assert (scanner["served"], scanner["refused"]) == (4, 1)
     assert scanner["charts"]["body_me"]["values"] == [pytest.approx(-0.1, abs=0.01)]
     assert "Okafor" not in (root / ".petgate/uses.jsonl").read_text()
+
+
+@pytest.mark.parametrize(
+    ("task", "names", "expected"),
+    [
+        (
+            "attenuation",
+            "a_PET_non_AC a_PET_AC a_CT",
+            [{"pet": "a_PET_non_AC", "ac": "a_PET_AC", "ct": "a_CT"}],
+        ),
+        (
+            "attenuation",
+            "nac1 ac1 nac2 PET_CT_WB",
+            [{"pet": "PET_CT_WB"}, {"pet": "nac1", "ac": "ac1"}, {"pet": "nac2"}],
+        ),
+        ("fepu", "SUV PET CT CTres SEG", [{"pet": "SUV", "ct": "CTres"}]),
+        (
+            "fepu",
+            "sub-1_rec-ac_pet sub-1_rec-nac_pet sub-1_ct",
+            [{"pet": "sub-1_rec-ac_pet", "ct": "sub-1_ct"}],
+        ),
+    ],
+)
+def test_files_are_paired_as_people_name_them(tmp_path, task, names, expected):
+    for name in names.split():
+        (tmp_path / f"{name}.nii.gz").touch()
+    exams = Batch(task, tmp_path, tmp_path / "out", {})._exams()
+    assert [{role: file.name[:-7] for role, file in exam.images.items()} for exam in exams] == expected
+
+
+def test_odd_names_resume_and_a_broken_link_gets_a_row(root):
+    for name in (os.fsdecode(b"M\xfcller"), " spaced"):
+        write_nifti(study(20).nac, root / "in" / name / "nac.nii.gz")
+    (root / "in/gone.nii.gz").symlink_to("nowhere")
+    results = [petgate("correct", "--batch", "in", "out", cwd=root).text for _ in range(2)]
+    assert ("had done 2. Refused: 0. Bad input: 1." in results[1], len(outcomes(root))) == (True, 3)
 
 
 def test_a_flat_export_is_parted_into_its_studies_and_a_scanners_own_ac_is_tracked(root):
@@ -135,3 +176,10 @@ def test_the_liver_is_found_on_any_scale_and_only_on_the_right(scale):
     ac = replace(one := study(0).ac, array=scale * one.array)
     assert find_liver(ac.array, ac.spacing_mm).suv_in(ac.array) == pytest.approx(2.2 * scale, rel=0.03)
     assert not find_liver(ac.array[::-1], ac.spacing_mm).blocks.any()
+
+
+@given(st.tuples(*[st.integers(2, 12)] * 3), st.floats(1, 40), st.sampled_from([0, 1, -0.2]))
+def test_any_scan_can_be_logged_however_small_or_odd(shape, mm, floor):
+    pet = Volume(np.float32(np.random.default_rng(0).uniform(floor, 1, shape)), np.diag([mm, mm, mm, 1]))
+    controls = Controls.of(Traits.of(Inputs(pet)), pet.with_array(0.9 * pet.array), pet.array)
+    assert controls.body_me == pytest.approx(10, abs=0.01)

@@ -123,7 +123,7 @@ def evaluate(
             from petgate.registry.versions import find
 
             store = Store(Workspace.find().root)
-            evaluation = trial.of_version(store, find(store, str(model), *TASKS))
+            evaluation = trial.of_version(store, find(store, str(model), *TASKS), str(model))
     (evaluation.anonymous() if anonymous else evaluation).write(out)
     print_verdict(evaluation.verdict, in_full=not official)
     if evaluation.versions_tried:

@@ -28,7 +28,7 @@ def read_table(path: Path, columns: Collection[str], key: str, synonyms: Mapping
     """
     text = _read_text(path)
     try:
-        separator, header_line, headings = _find_header(text, columns, key, path)
+        separator, header_line, headings = _find_header(text, columns, key, synonyms, path)
         header = [_column_name(heading) for heading in headings]
         body = io.StringIO("\n".join(text.split("\n")[header_line:]))
         # Strict, or a quote left open would swallow the rows below it.
@@ -89,14 +89,17 @@ def _read_text(path: Path) -> str:
         raise BadInput(path, f"it cannot be read ({error.strerror})", "Check the path") from error
 
 
-def _find_header(text: str, columns: Collection[str], key: str, path: Path) -> tuple[str, int, list[str]]:
+def _find_header(
+    text: str, columns: Collection[str], key: str, synonyms: Mapping[str, str], path: Path
+) -> tuple[str, int, list[str]]:
+    keys = {key, *(name for name, column in synonyms.items() if column == key)}
     candidates = [
         (separator, number, [cell.strip() for cell in record])
         for number, line in enumerate(text.split("\n")[:_HEADER_WITHIN_LINES], 1)
         for separator in _SEPARATORS
         for record in csv.reader([line], delimiter=separator, skipinitialspace=True)
     ]
-    headers = [candidate for candidate in candidates if key in map(_column_name, candidate[2])]
+    headers = [candidate for candidate in candidates if keys & set(map(_column_name, candidate[2]))]
     if not headers:
         raise BadInput(
             path, f"no line names a column '{key}'", f"Start the table with a header: {', '.join(columns)}"

@@ -1,6 +1,5 @@
 """One reader for each kind of image, whether it is NIfTI or DICOM."""
 
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -66,13 +65,14 @@ def read_patient_pet(path: Path, corrected: bool | None, supplied: Supplied) -> 
         )
 
 
-def read_reference(exam: Path, nac: Volume) -> Volume | None:
-    """The scanner's own corrected PET, if the DICOM that gave this NAC holds just one, on the same grid."""
-    with suppress(BadInput):
-        if is_dicom(exam) and is_corrected(series := choose_pet(series_in(exam), corrected=True)):
-            ac = pet_volume(*plan_pet(series))
-            return ac if ac.same_grid(nac) and not ac.provenance.made_by else None
-    return None
+def read_reference(path: Path, nac: Volume) -> Volume:
+    """The scanner's own corrected PET of a NAC, on its grid: a file, or the one among an exam's DICOM."""
+    if is_dicom(path) and not is_corrected(choose_pet(series_in(path), corrected=True)):
+        raise BadInput(path, "it holds no corrected PET", "Name the exam's AC")
+    ac = on_grid(require_suv(read_pet(path, corrected=True), path), nac, path)
+    if ac.provenance.made_by or ac.provenance.corrected is False:
+        raise BadInput(path, "it is not the scanner's own corrected PET", "Name the exam's AC")
+    return ac
 
 
 def read_ct(path: Path) -> Volume:

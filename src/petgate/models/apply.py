@@ -11,7 +11,7 @@ import numpy as np
 from petgate.errors import BadInput, Refused, naming
 from petgate.imaging.dicom.file import is_dicom
 from petgate.imaging.dicom.suv import Supplied
-from petgate.imaging.read import on_grid, read_ct, read_patient_pet, read_pet, read_reference, require_suv
+from petgate.imaging.read import read_ct, read_patient_pet, read_reference, require_suv
 from petgate.imaging.units import MAX_PLAUSIBLE_SUV, MU_NOTE
 from petgate.imaging.volume import Mark, Provenance, Volume
 from petgate.models.controls import Controls, Use, UseLog
@@ -128,14 +128,12 @@ def apply(
             else (pet, None)
         )
         _require_patient_sized(require_suv(scan, source), source)
-        traits, truth = replace(Traits.of(Inputs(scan)), with_ct=ct is not None), None
+        traits = replace(Traits.of(Inputs(scan)), with_ct=ct is not None)
         inputs = Inputs(
             scan,
             unpacking.result() if unpacking else read_ct(ct) if isinstance(ct, Path) else ct,
             threshold_suv,
         )
-    if reference:
-        truth = on_grid(require_suv(read_pet(reference, corrected=True), reference), scan, reference)
     fitness = deployed.domain.fitness(traits, signature, has_header=isinstance(pet, Path))
     try:
         _require_fit(deployed, fitness, source, allow_unvalidated)
@@ -145,8 +143,11 @@ def apply(
         raise
     notes = []
     if deployed.log:
-        if isinstance(pet, Path) and not (signature.corrected or truth):
-            truth = read_reference(pet, scan)
+        truth, exam = None, reference or (pet if isinstance(pet, Path) and is_dicom(pet) else None)
+        try:
+            truth = read_reference(exam, scan) if exam and not signature.corrected else None
+        except BadInput as error:
+            notes += [f"The reference cannot be used, as {error.cause}."] * bool(reference)
         corrected = scan if signature.corrected else scan.with_array(prediction.voxels)
         controls = Controls.of(traits, corrected, truth.array if truth else None)
         notes += _log(deployed, "unvalidated" if fitness.objections else "served", scan, controls)

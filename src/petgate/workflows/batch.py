@@ -2,10 +2,11 @@
 
 import os
 import re
+import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
-from dataclasses import asdict, dataclass, field, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -38,8 +39,8 @@ TABLE = "outcomes.csv"
 DONE, REFUSED, BAD_INPUT = "done", "refused", "bad input"
 #: The word in a NIfTI file's name that says what it is. One without any is the PET that the task takes.
 _ROLES = {
-    **dict.fromkeys(("nac", "noac"), "nac"),
-    **dict.fromkeys(("ac", "ctac"), "ac"),
+    **dict.fromkeys(("nac", "nacstat"), "nac"),
+    **dict.fromkeys(("ac", "ctac", "acstat"), "ac"),
     **dict.fromkeys(("ct", "ctres"), "ct"),
     **dict.fromkeys(("organs", "lesions", "regions", "labels", "seg", "mask", "mu"), "other"),
 }
@@ -95,27 +96,42 @@ class Batch:
         """The table's rows, and how many an earlier run had done. `deployed` is asked at each exam."""
         exams = self._exams()
         with sole_writer(self.out / ".batch.lock", self.out, "another batch is writing here"):
-            table, reused = self._earlier(), 0
-            for number, exam in enumerate(exams, 1):
-                before = table.get(name := exam.name.as_posix())
-                table[name] = self._row(exam, deployed(), before)
-                if table[name] is before:
-                    reused += 1
-                else:
-                    with writing(self.out / TABLE, _TABLE) as staged:
-                        write_tables({staged.stem: pd.DataFrame(map(asdict, table.values()))}, staged.parent)
-                report(number, len(exams))
-        return [table[exam.name.as_posix()] for exam in exams], reused
+            table, reused, due = self._earlier(), 0, 0.0
+            try:
+                for number, exam in enumerate(exams, 1):
+                    before = table.get(name := _as_cell(exam.name))
+                    row = self._row(exam, deployed(), before)
+                    if row.outcome != DONE and (self.out / self._output(exam)).exists():
+                        row = replace(
+                            row, detail=f"{row.detail} What lies in its place is not from this run."
+                        )
+                    table[name], reused = row, reused + (row is before)
+                    if row is not before and (self.dicom_units or time.monotonic() > due):
+                        due = self._save(table)
+                    report(number, len(exams))
+            finally:
+                self._save(table)
+        return [table[_as_cell(exam.name)] for exam in exams], reused
 
     def _earlier(self) -> dict[str, ExamRow]:
         require_replaceable(_TABLE, self.out / TABLE)
         rows = read_table(self.out / TABLE, _COLUMNS, "exam", {}) if (self.out / TABLE).exists() else []
         return {row.cells["exam"]: ExamRow(**row.cells) for row in rows if "exam" in row.cells}
 
+    def _save(self, table: Mapping[str, ExamRow]) -> float:
+        """Gives the time from which saving again is worth it: a long table must not outweigh the exams."""
+        start = time.monotonic()
+        if table:
+            with writing(self.out / TABLE, _TABLE) as staged:
+                write_tables({staged.stem: pd.DataFrame(map(vars, table.values()))}, staged.parent)
+        return start + 30 * (time.monotonic() - start)
+
+    def _output(self, exam: _BatchExam) -> str:
+        return exam.name.as_posix() + ("" if exam.series and self.dicom_units else ".nii.gz")
+
     def _row(self, exam: _BatchExam, deployed: Deployed, before: ExamRow | None) -> ExamRow:
-        units = self.dicom_units if exam.series else None
-        output = f"{exam.name.as_posix()}{'' if units else '.nii.gz'}"
-        row = ExamRow(exam.name.as_posix(), model=deployed.standing.name)
+        units, output = self.dicom_units if exam.series else None, self._output(exam)
+        row = ExamRow(_as_cell(exam.name), model=deployed.standing.name)
         try:
             if exam.fault:
                 raise BadInput(exam.name, exam.fault, "Mend or remove it")
@@ -125,9 +141,9 @@ class Batch:
                 return before
             result = self._apply(exam, deployed, self.out / output, units or Units.SUVBW)
         except BadInput as error:
-            return replace(row, outcome=BAD_INPUT, detail=f"{error.cause}. {error.remedy}.")
+            return replace(row, outcome=BAD_INPUT, detail=_as_cell(f"{error.cause}. {error.remedy}."))
         except Refused as refusal:
-            return replace(row, outcome=REFUSED, detail=str(refusal))
+            return replace(row, outcome=REFUSED, detail=_as_cell(refusal))
         except MemoryError:
             return replace(row, outcome=BAD_INPUT, detail="It needs more memory than is free.")
         if result.labelling:
@@ -141,7 +157,7 @@ class Batch:
         return replace(
             row,
             outcome=DONE,
-            output=output,
+            output=_as_cell(output),
             marks=" ".join(marks),
             detail=" ".join(result.notes),
             sha256=sha256,
@@ -167,6 +183,8 @@ class Batch:
         files = [file for file in list_files(self.source) if not file.resolve().is_relative_to(out)]
         nifti = {file for file in files if file.name.lower().endswith(SUFFIXES)}
         exams = [*self._nifti_exams(sorted(nifti)), *self._dicom_exams([f for f in files if f not in nifti])]
+        broken = (path for path in self.source.rglob("[!.]*") if not path.exists())
+        exams += [_BatchExam(path.relative_to(self.source), fault="it is a broken link") for path in broken]
         if not exams:
             raise BadInput(
                 self.source, "it holds no PET, as NIfTI or as DICOM", "Name the folder of the exams"
@@ -185,17 +203,23 @@ class Batch:
             defaultdict[object, dict[str, list[Path]]](dict),
         )
         for file in files:
-            words = re.split(r"[\W_]+", beside(file, "").name.lower())
+            name = re.sub(r"(?<![a-z])(non?|un)[\W_]*(ac|corrected)", "nac", beside(file, "").name.lower())
+            words = re.findall(r"\d+|[^\W\d_]+", re.sub(r"pet[\W_]*ct(?!ac)|(rec|desc)-|pet", "_", name))
             role = next((_ROLES[word] for word in reversed(words) if word in _ROLES), "pet")
-            rest = tuple(word for word in words if word not in (*_ROLES, "pet", "suv"))
-            groups[file.parent, rest].setdefault(role, []).append(file)
+            groups[file.parent, *(word for word in words if word not in (*_ROLES, "suv"))].setdefault(
+                role, []
+            ).append(file)
         for roles in groups.values():
+            for role, word in (("pet", "suv"), ("ct", "ctres")):  # autoPET has each twice
+                if preferred := [file for file in roles.get(role, ()) if word in file.name.lower()]:
+                    roles[role] = preferred
             partners = {
                 role: roles[role][0] for role in {"ac", "ct"} - {wanted} if len(roles.get(role, ())) == 1
             }
             pets = roles.get(wanted) or roles.get("pet")
             for file in pets or next(iter(roles.values()))[:1]:
                 fault = "" if pets else f"by its name it is no {wanted.upper()}, and none lies beside it"
+                fault = "several CTs lie beside it" if wanted == "ac" and roles.get("ct", [])[1:] else fault
                 yield _BatchExam(
                     beside(file, "").relative_to(self.source), partners | {"pet": file}, fault=fault
                 )
@@ -229,6 +253,12 @@ class Batch:
             yield _BatchExam(file.relative_to(self.source), fault=damaged[file].cause)
         for file in (file for file in contents.others if file.suffix.lower() == ".zip"):
             yield _BatchExam(file.relative_to(self.source), fault="it is a zip, which must be unpacked first")
+
+
+def _as_cell(name: object) -> str:
+    """A file's name need not be text, and a table's reader strips spaces."""
+    text = os.fsencode(str(name)).decode(errors="backslashreplace")
+    return re.sub(r"^\s|\s$|[\r\n]", lambda space: f"\\x{ord(space[0]):02x}", text)
 
 
 @contextmanager

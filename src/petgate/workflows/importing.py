@@ -19,6 +19,7 @@ from petgate.cohort.manifest import Scan, parse_cohort, read_cohort, visits_by_p
 from petgate.cohort.simulated import delete_simulated, require_unmixed, simulators_files
 from petgate.cohort.synthesis import lacks_nac, with_synthesised_nacs
 from petgate.errors import BadInput
+from petgate.imaging.dicom.file import is_dicom
 from petgate.imaging.dicom.series import list_files
 from petgate.imaging.masks.structure import NameMap, read_name_map
 from petgate.outputs import INTERNAL, sole_writer, write_text, writing
@@ -105,7 +106,9 @@ def _inventory(
     inside = root / data.relative_to(root.resolve()) if data.is_relative_to(root.resolve()) else None
     files = [file for file in list_files(root) if not (inside and file.is_relative_to(inside))]
     if exams := autopet_exams(files) or bids_exams(files, request.prefer):
-        return Inventory(tuple(exams))
+        dicom = tuple(filter(is_dicom, files))
+        why = "the source is read as autoPET or BIDS; import their folder by itself"
+        return Inventory(tuple(exams), (Skipped(f"{len(dicom)} DICOM files", why, dicom),) if dicom else ())
     with progress("Reading headers", len(files)) as advance:
         found = tree_inventory(files, root, names, request.prefer, advance)
     return replace(found, exams=tuple(_credited(exam, request.credits) for exam in found.exams))

@@ -68,6 +68,8 @@ class Watched:
             for chart in record.charts
         ]
         title = f"{record.name}: " + ", ".join(f"{record.count(one)} {one}" for one in _OUTCOMES)
+        times = [use.time.astimezone() for use in record.uses]
+        title += f", {min(times):%Y-%m-%d} to {max(times):%Y-%m-%d}"
         return TextTable(
             title, ["", "Hold-out's\nrange", "Scans", "Mean of\nlast 20", "Out of\nrange", ""], rows
         )

@@ -5,6 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from petgate.cohort.check import require_checked
+from petgate.errors import BadInput
 from petgate.evaluation.gate import Policy
 from petgate.evaluation.harness import Candidate, Holdout, evaluate, selftest
 from petgate.evaluation.report import Evaluation, require_evaluation_place
@@ -13,13 +14,14 @@ from petgate.evaluation.verdict import Decision
 from petgate.imaging.units import Gives
 from petgate.models.lineage import Lineage
 from petgate.models.model import kind_named
+from petgate.models.outside.kind import is_as_stored
 from petgate.models.stored import StoredModel
 from petgate.registry.promotion import record_evaluation, record_trial, scored_scans
 from petgate.registry.store import Store
 from petgate.registry.versions import Version, opened
 from petgate.workers import OnProgress, quietly, threads
 from petgate.workflows.cluster import open_workers
-from petgate.workflows.workspace import Workspace, in_experiment, policy_for
+from petgate.workflows.workspace import Workspace, in_experiment, policy_for, read_recipe
 
 
 @dataclass(frozen=True)
@@ -47,10 +49,25 @@ class Trial:
 
         return self._counted(evaluation, Store(owner.root), None)
 
-    def of_version(self, store: Store, version: Version) -> Evaluation:
-        """The files come from the registry, so that what is scored is what would be served."""
+    def of_version(self, store: Store, version: Version, asked: str = "") -> Evaluation:
+        """The files come from the registry, so that what is scored is what would be served.
+
+        `asked` is what the user called it. A recipe's name must not stand for files that have since changed.
+        """
 
         with opened(store, version) as (model, lineage):
+            recipe = (
+                read_recipe(self.settings, asked)
+                if model.kind_name == "outside" and self.settings.has_recipe(asked)
+                else None
+            )
+            if (
+                recipe
+                and recipe.is_outside
+                and not is_as_stored(recipe.settings, recipe.file.parent, model.folder)
+            ):
+                cause = f"it or its files have changed since {version.name} was registered"
+                raise BadInput(recipe.file, cause, f"Run `petgate register {asked}`, or name {version.name}")
             holdout, policy = self._prepare(task_named(version.task))
             if holdout.excluded:
                 holdout = replace(holdout, scored_by_others=scored_scans(store, version.task))

@@ -258,6 +258,9 @@ def read_recipe(workspace: Workspace, name: str) -> Recipe:
     if twice := sorted(general.keys() & particular.keys()):
         raise BadInput(path, f"{twice[0]} is set both at the top and for the profile {profile}", "Keep one")
     own = general | particular
+    for key in ("command", "trained_on"):
+        if isinstance(general.get(key), list):
+            own[key] = read_settings(path, dict, as_text=True)[key]
     chosen = kind_name(require_task(file.task), own)
     kind = kind_named(chosen)
     defaults = read_profile(workspace).training.get(kind.task, {}) if kind.takes_profile else {}

@@ -137,3 +137,10 @@ def test_the_nac_synthesised_for_the_real_exam_is_like_its_real_one(real_data):
     made, inside = synthesise_nac(ac, ct).array, body_mask(ct)
     assert np.corrcoef(made[inside], nac.array[inside])[0, 1] > 0.93
     assert made[inside].sum() == pytest.approx(nac.array[inside].sum(), rel=0.15)
+
+
+def test_dicom_beside_another_layout_is_listed_as_skipped(workspace, export):
+    write_bids(export)
+    write_exam(export / "sourcedata", parts=("ac",))
+    [(_, skipped)] = workspace.take(export).skipped
+    assert (len(workspace.rows), skipped.what) == (1, f"{len(body())} DICOM files")

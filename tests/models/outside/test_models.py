@@ -1,11 +1,14 @@
 """Each kind of outside model on one scan."""
 
+import re
 import runpy
 import sys
 from dataclasses import replace
 
 import numpy as np
+import onnx
 import phantoms
+import psutil
 import pytest
 from gated_workspace import STUDIES, corrected
 from hypothesis import given, settings
@@ -65,15 +68,36 @@ def test_a_commands_fault_is_named_and_it_sees_only_its_input_and_files(root, fa
         loaded(root).predict(Inputs(NAC))
 
 
-def test_a_program_outside_the_files_is_held_to_its_hash(root):
-    (program := root / "vendor.sh").write_text('#!/bin/sh\ncp "$1" "$2"\n')
+@pytest.mark.parametrize("changed", ["vendor.sh", "weights/fold_0/best.pth"])
+def test_what_a_command_names_outside_its_files_is_held_to_its_hash(tmp_path_factory, root, changed):
+    (outside := tmp_path_factory.mktemp("opt")).joinpath("weights/fold_0").mkdir(parents=True)
+    (outside / "weights/fold_0/best.pth").touch()
+    (program := outside / "vendor.sh").write_text('#!/bin/sh\n[ "$4 $5" = "007 1.10" ] && cp "$1" "$2"\n')
     program.chmod(0o700)
-    (root / "models/vendor.yaml").write_text(f"command: [{program}, {{input}}, {{output}}]")
+    (root / "models/vendor.yaml").write_text(
+        f"command: [{program}, {{input}}, {{output}}, '{outside}/weights:/m', 007, 1.10]"
+    )
     model = loaded(root)
     np.testing.assert_array_equal(model.predict(Inputs(NAC)).voxels, NAC.array)
-    program.write_text(program.read_text() + "# version 2")
+    with (outside / changed).open("a") as file:
+        file.write("# version 2")
     with pytest.raises(Refused, match="not as it was when it was registered"):
         model.predict(Inputs(NAC))
+
+
+def test_what_a_command_leaves_running_is_stopped(root):
+    (root / "models/vendor.yaml").write_text("command: [sh, -c, 'sleep 60 & echo $!; exit 1', {folder}]")
+    with pytest.raises(Refused) as refusal:
+        loaded(root).predict(Inputs(NAC))
+    child = int(re.search(r"\((\d+)\)", str(refusal.value))[1])
+    assert not psutil.pid_exists(child) or psutil.Process(child).status() == psutil.STATUS_ZOMBIE
+
+
+def test_a_graphs_own_file_of_weights_is_stored_with_it(root):
+    graph = onnx.load(write_graph(root / "models/net.onnx"))
+    onnx.save(graph, root / "models/net.onnx", save_as_external_data=True, location="k.bin", size_threshold=0)
+    (root / "models/vendor.yaml").write_text("onnx: net.onnx")
+    np.testing.assert_allclose(loaded(root).predict(Inputs(NAC)).voxels, EXPECTED, rtol=1e-4)
 
 
 @pytest.mark.parametrize(
@@ -84,7 +108,14 @@ def test_a_program_outside_the_files_is_held_to_its_hash(root):
         ("command: [python, vendor.yaml, {input}, {output}]", "not in the folder that it will run in"),
         ("command: [run, {folder}]\nfiles: ../data", "must not see"),
         ("command: [run, {folder}]\nwindow: [8, 8, 8]", "does not apply to a command"),
-        ("command: [run, {folder}]\ntrained_on: [gone.CSV]", "which is no file"),
+        ("command: [run, {folder}]\ntrained_on: [gone.CSV]", "is no file"),
+        ("command: [run, {folder}]\ntrained_on: Smith-1, Smith-2", "list patients' IDs as"),
+        ("command: [run, {folder}]\ntrained_on: [data/cohort]", "is no file"),
+        ("command: [run, {folder}]\ntrained_on: [A;B]", "several in one"),
+        ("command: [run, {folder}]\ntrained_on: ids.csv", "line 3: .* rounded by a spreadsheet"),
+        ("command: [run, {folder}]\ntrained_on: {cohort: ids.csv, splits: []}", "some of its splits"),
+        ("command: [run, {folder}]\nfiles: .", "nor a registry keep"),
+        ("command: 5", "write a list"),
         ("onnx: vendor.yaml", "cannot load"),
         ("onnx: net.onnx\nwindow: [8, 8, 8]", "takes only"),
         ("onnx: net.onnx\naxes: XYZ", "three letters"),
@@ -94,6 +125,7 @@ def test_a_program_outside_the_files_is_held_to_its_hash(root):
 def test_a_faulty_recipe_is_refused_with_its_cause(root, recipe, cause):
     (root / "data").mkdir()
     (root / "data/ac.nii.gz").touch()
+    (root / "ids.csv").write_text("PatientID\n4711\n1.23457E+11\n")
     write_graph(root / "models/net.onnx", (1, 1, 16, 16, 16))
     (root / "models/vendor.yaml").write_text(recipe)
     with pytest.raises(BadInput, match=cause):

@@ -44,6 +44,7 @@ def test_a_command_scores_as_the_same_network_does_and_a_changed_byte_is_a_new_v
         read_nifti(gated / "out.nii.gz").array, corrected(STUDIES[0].nac.array, "exact"), 1e-5
     )
 
+    assert "have changed since attenuation/4" in petgate("evaluate", "vendor", cwd=gated).text
     for _ in range(2):
         assert "attenuation/5" in succeeds(gated, "register", "vendor")
     states = [(listed(gated)[f"attenuation/{n}"][key]) for n in (4, 5) for key in ("verdict", "champion")]

@@ -15,6 +15,7 @@ from petgate.simulation.patient import draw_patient
 from petgate.tomography.reconstruction import ScannerHeader
 from petgate.tomography.scanner import Scanner
 
+pytestmark = pytest.mark.usefixtures("thin_slabs")
 SCANNER = Scanner(48, 11.0, 12.0, iterations=1, subsets=8, tof_ps=550)
 HEADER = ScannerHeader("Ours", "OSEM 1i 8s 6mm TOF 550ps")
 RECIPE = PhysicsRecipe("physics", True, anatomy_iterations=2, iterations=3, checkpoint_every=2, readings=2)

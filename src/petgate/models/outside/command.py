@@ -32,7 +32,6 @@ class CommandModel:
         """`files` need not exist, or last. `programs` are the hashes of the others that the command names."""
         self._recipe, self._programs = recipe, programs
         self._turn = threading.Lock()  # a program may need the whole of a GPU
-        self._require_same_programs()
         lasting = ExitStack()
         self._files = lasting.enter_context(scratch_folder()) / "files"
         weakref.finalize(self, lasting.close)
@@ -90,7 +89,7 @@ class CommandModel:
             except psutil.TimeoutExpired:
                 raise Refused(f"the command timed out after {self._recipe.timeout_s:g} s") from None
             finally:
-                _stop(process)
+                _stop(process, folder.resolve())
             if status:
                 output.seek(max(log.stat().st_size - 4096, 0))
                 last = output.read().decode(errors="replace").strip().rpartition("\n")[2][-_LAST_WORDS:]
@@ -99,12 +98,16 @@ class CommandModel:
                 raise Refused(f"the command crashed with {ended}" + f" ({said})" * bool(said))
 
 
-def _stop(process: psutil.Popen) -> None:
+def _stop(process: psutil.Popen, folder: Path) -> None:
     """With all that it has started. It is asked first, since only then does Docker stop a container."""
+    # What it has left behind is no longer its child, but still works in its folder.
+    family = {
+        one for one in psutil.process_iter(["cwd"]) if Path(one.info["cwd"] or "").is_relative_to(folder)
+    }
     with suppress(psutil.NoSuchProcess):
-        family = [process, *process.children(recursive=True)]
-        for end in (psutil.Process.terminate, psutil.Process.kill):
-            for member in family:
-                with suppress(psutil.Error):
-                    end(member)
-            _, family = psutil.wait_procs(family, timeout=2)
+        family |= {process, *process.children(recursive=True)}
+    for end in (psutil.Process.terminate, psutil.Process.kill):
+        for member in family:
+            with suppress(psutil.Error):
+                end(member)
+        family = set(psutil.wait_procs(family, timeout=2)[1])

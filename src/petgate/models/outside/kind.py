@@ -1,18 +1,19 @@
 """A model from elsewhere as a kind. Nothing trains it: its files are gathered, with what its recipe says."""
 
+import json
+import os
 import shlex
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
-from itertools import islice
 from pathlib import Path
+from typing import Any
 
 from petgate import hashing
-from petgate.cohort.leakage import ScanSignatures, signatures_of
-from petgate.cohort.manifest import Scan, read_cohort
-from petgate.cohort.study import read_studies
+from petgate.cohort.manifest import Scan
 from petgate.errors import BadInput
 from petgate.models.model import (
+    SETTINGS_FILE,
     THE_RECIPE,
     Code,
     Kind,
@@ -22,90 +23,72 @@ from petgate.models.model import (
     read_model_settings,
     save_settings,
 )
-from petgate.models.outside.recipe import OutsideRecipe, TrainingCohort
+from petgate.models.outside.contents import declared_scans, pinned_files, stored_files, tables
+from petgate.models.outside.recipe import OutsideRecipe
+from petgate.outputs import starts_like
 
 FORMAT = 1
 _FILES = "files"
-#: They are copied for each scan. An environment belongs outside them.
-_MOST_FILES, _MOST_GB = 10_000, 20
-#: Beside `models/`. They hold the references, or say who the patients are.
-_PRIVATE = ("data", "results", "mlruns", "mlflow.db", ".petgate")
 _LONGEST_SCRIPT_BYTES, _FILES_SHOWN = 100_000, 50
 
 
-def _gathered(recipe: OutsideRecipe, folder: Path) -> dict[Path, Path]:
-    """The files that are stored, by their place among the model's. `folder` is the recipe's."""
-    if recipe.files is None:
-        graph = folder / recipe.onnx if recipe.onnx else None
-        weights = graph and graph.with_name(f"{graph.name}.data")  # where torch's exporter puts them
-        return {
-            Path(file.name): file for file in (graph, weights) if file and (file is graph or file.exists())
-        }
-    if not (top := folder / recipe.files).is_dir():
-        raise BadInput(top, "no such folder", "Give `files` as a folder, from the recipe's own")
-    # Python writes these as it runs, and MLflow does not store them.
-    wanted = (file for file in hashing.files_below(top) if "__pycache__" not in file.relative_to(top).parts)
-    files = list(islice(wanted, _MOST_FILES + 1))
-    if len(files) > _MOST_FILES or sum(file.stat().st_size for file in files) > _MOST_GB * 1e9:
-        cause = f"it holds over the limit of {_MOST_FILES:,} files or {_MOST_GB} GB"
-        raise BadInput(top, cause, "Keep the model's environment outside it")
-    private = [(folder.parent / name).resolve() for name in _PRIVATE]
-    if any(file.is_relative_to(place) for file in map(Path.resolve, files) for place in private):
-        cause = "it takes in the workspace's scans or results, which a model must not see"
-        raise BadInput(top, cause, "Give the model a folder of its own")
-    return {file.relative_to(top): file for file in files}
-
-
-def _programs(recipe: OutsideRecipe) -> list[Path]:
-    """The files that a command names by a full path. They cannot be stored, so they are held to a hash."""
-    named = (Path(word.rpartition("=")[2]).expanduser() for word in recipe.command or ())
-    return [path for path in named if path.is_absolute() and path.is_file()]
-
-
-def _cohort_file(cohort: TrainingCohort, folder: Path) -> Path:
-    found = {file.resolve() for top in (folder, folder.parent) if (file := top / cohort.cohort).is_file()}
-    if len(found) != 1:
-        cause = f"trained_on names {cohort.cohort}, which is {'ambiguous' if found else 'no file'}"
-        raise BadInput(folder, cause, "Give its path from this folder")
-    return found.pop()
-
-
 def _named_files(recipe: OutsideRecipe, folder: Path) -> list[Path]:
-    gathered = list(_gathered(recipe, folder).values())
-    cohorts = (_cohort_file(one, folder) for one in recipe.trained_on or () if not isinstance(one, str))
-    return [*([folder / recipe.files] if recipe.files else gathered), *_programs(recipe), *cohorts]
+    files = stored_files(recipe, folder).values()
+    return [
+        *([folder / recipe.files] if recipe.files else files),
+        *pinned_files(recipe),
+        *tables(recipe, folder),
+    ]
 
 
-def _declared(recipe: OutsideRecipe, folder: Path) -> Iterator[ScanSignatures]:
-    """Each patient that it was trained on, with any of the images that are here."""
-    for entry in recipe.trained_on or ():
-        if isinstance(entry, str):
-            yield Scan(entry), ()
-            continue
-        for scan in read_cohort(_cohort_file(entry, folder)).scans:
-            if entry.splits is None or scan.split in (*entry.splits, None):
-                here = scan.ac and all(path.exists() for path in (scan.ac, scan.nac) if path)
-                yield signatures_of(next(read_studies([scan], ("nac",)))) if here else (scan, ())
-
-
-def _gather(job: TrainingJob) -> Trained:
-    recipe, folder = job.recipe, job.recipe_file.parent
-    files = _gathered(recipe, folder)
-    for word in recipe.command or ():
-        stored = any(place.is_relative_to(word) for place in files)
-        if not Path(word).is_absolute() and not stored and (folder / word).is_file():
-            cause = f"its command names {word}, which is not in the folder that it will run in"
-            raise BadInput(THE_RECIPE, cause, "Give a folder as `files`, and name the file from there")
-    settings = {"recipe": recipe.model_dump(mode="json", exclude={"trained_on", "files"})}
+def _settings(recipe: OutsideRecipe, folder: Path, files: Mapping[Path, Path]) -> dict[str, Any]:
+    own = recipe.model_dump(mode="json", exclude={"trained_on", "files"})
     if recipe.onnx:
         given = {(top / recipe.onnx).resolve() for top in (folder, folder / (recipe.files or ""))}
         if len(places := [place for place, file in files.items() if file.resolve() in given]) != 1:
             raise BadInput(THE_RECIPE, f"{recipe.onnx} is not one file among `files`", "Check both paths")
-        settings["recipe"]["onnx"] = places[0].as_posix()
+        own["onnx"] = places[0].as_posix()
+    return {"recipe": own, "programs": {str(path): hashing.of_path(path) for path in pinned_files(recipe)}}
+
+
+def is_as_stored(recipe: OutsideRecipe, folder: Path, model: Path) -> bool:
+    """Whether a model's files are what the recipe in `folder` names now."""
+    files, stored = stored_files(recipe, folder), json.loads((model / SETTINGS_FILE).read_text())
+    settings = _settings(recipe, folder, files)
+    same_files = {place.as_posix(): hashing.of_path(file) for place, file in files.items()} == _hashes(model)
+    return (
+        same_files
+        and stored["recipe"] == settings["recipe"]
+        and stored["programs"].items() <= settings["programs"].items()
+    )
+
+
+def _hashes(model: Path) -> dict[str, str]:
+    return hashing.of_files(model / _FILES) if (model / _FILES).is_dir() else {}
+
+
+def _require_runnable(command: Sequence[str], folder: Path, files: Mapping[Path, Path]) -> None:
+    for word in command:
+        stored = any(place.is_relative_to(word) for place in files)
+        if not Path(word).is_absolute() and not stored and os.path.isfile(folder / word):  # noqa: PTH113
+            cause = f"its command names {word}, which is not in the folder that it will run in"
+            raise BadInput(THE_RECIPE, cause, "Give a folder as `files`, and name the file from there")
+    if script := files.get(Path(command[0])):
+        if "/" not in command[0]:
+            raise BadInput(THE_RECIPE, f"{command[0]} would be sought on the PATH", f"Write ./{command[0]}")
+        if starts_like(script, {script.name: rb"#![^\n]*\r\n"}):
+            raise BadInput(script, "it has Windows' line ends, and so cannot be run", "Save it with LF")
+
+
+def _gather(job: TrainingJob) -> Trained:
+    recipe, folder = job.recipe, job.recipe_file.parent
+    files, declared = stored_files(recipe, folder), list(declared_scans(recipe, folder))
+    settings = _settings(recipe, folder, files)
+    if recipe.command:
+        _require_runnable(recipe.command, folder, files)
     for place, file in files.items():
         (job.folder / _FILES / place).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(file, job.folder / _FILES / place)
-    settings["programs"] = {str(path): hashing.of_path(path) for path in _programs(recipe)}
     if recipe.onnx:  # so that a graph which cannot be run is refused now
         _maker(job.folder, OutsideRecipe(**settings["recipe"]), {})
     if recipe.gives != "ac":
@@ -115,9 +98,7 @@ def _gather(job: TrainingJob) -> Trained:
         pairs = [Pair.with_anatomy(study) for study in job.read(job.scans)]
         settings["correction"] = asdict(MapCorrection.fitted(pairs))
     save_settings(job.folder, FORMAT, settings)
-    if recipe.trained_on is None:
-        return Trained([], basis="undeclared")
-    return Trained([], declared=list(_declared(recipe, folder)), basis="declared")
+    return Trained([], declared=declared, basis="undeclared" if recipe.trained_on is None else "declared")
 
 
 def _maker(folder: Path, recipe: OutsideRecipe, programs: dict[str, str]) -> Model:
@@ -146,7 +127,7 @@ def _code(folder: Path) -> list[Code]:
     settings = read_model_settings(folder, FORMAT)
     if not (command := settings["recipe"]["command"]):
         return []
-    files = hashing.of_files(folder / _FILES) if (folder / _FILES).is_dir() else {}
+    files = _hashes(folder)
     listed = list((files | settings["programs"]).items())
     lines = [shlex.join(command), "", *(f"{sha256[:12]}  {name}" for name, sha256 in listed[:_FILES_SHOWN])]
     lines += [f"and {len(listed) - _FILES_SHOWN} more files"] * (len(listed) > _FILES_SHOWN)

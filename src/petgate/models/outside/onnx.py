@@ -31,7 +31,7 @@ class OnnxModel:
             self._session = onnxruntime.InferenceSession(file, options, providers, enable_fallback=False)
         except Exception as error:  # the runtime's errors have no other base
             cause = f"ONNX Runtime cannot load {file.name} ({_words(error).replace(f'{file.parent}/', '')})"
-            remedy = "Export it again; if its weights are in files of their own, name their folder as `files`"
+            remedy = "Export it again, with any file of weights beside it"
             raise BadInput(THE_RECIPE, cause, remedy) from error
         self._recipe, (self._input, *others) = recipe, self._session.get_inputs() or [None]
         shape = [side if isinstance(side, int) else None for side in self._input.shape] if self._input else []

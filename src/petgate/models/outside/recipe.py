@@ -1,10 +1,11 @@
 """What a recipe says of a model from elsewhere."""
 
 import re
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Self
 
-from pydantic import BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
+from petgate.cohort.manifest import SPLITS
 from petgate.imaging.units import Gives
 from petgate.settings import Record
 
@@ -18,25 +19,48 @@ def _lower(text: Any) -> Any:
 
 
 def _arguments(command: Any) -> Any:
-    if isinstance(command, str):
+    if not isinstance(command, list | tuple):
         raise ValueError('no shell runs it, so write a list, such as [python, run.py, "{input}", "{output}"]')
     # Without its quotes, YAML reads {input} as a mapping.
     return [
-        f"{{{next(iter(word))}}}" if isinstance(word, dict) and [*word.values()] == [None] else word
-        for word in command or ()
+        f"{{{next(iter(w))}}}" if isinstance(w, dict) and [*w.values()] in ([None], [""]) else w
+        for w in command
     ]
 
 
+def one_id(text: str) -> str:
+    """Whatever is wrongly taken for a patient's ID would check nothing, and would look checked."""
+    if not text or re.search(r"[,;|\t\n]| - |\d[eE][+]\d", text):
+        raise ValueError("an ID is empty, is several in one, or has been rounded by a spreadsheet")
+    return text
+
+
 def _entries(trained_on: Any) -> Any:
-    """A file that is taken for a patient's ID would check nothing, so whatever looks like a path is one."""
-    entries = trained_on if isinstance(trained_on, list | tuple) else [trained_on]
-    is_path = re.compile(r"\.(csv|tsv|txt|xlsx?|json|ya?ml)$|/$|^[.~]*/", re.IGNORECASE).search
-    return [{"cohort": one} if isinstance(one, str) and is_path(one) else one for one in entries]
+    """One that stands alone, or looks like a path, is a table."""
+    if not isinstance(trained_on, list | tuple):
+        return [TrainingCohort.of(trained_on)]
+    is_path = re.compile(r"\.(csv|tsv|txt|xlsx?|json|ya?ml)$|(^|[a-z.~])/", re.IGNORECASE).search
+    return [
+        one_id(one) if isinstance(one, str) and not is_path(one) else TrainingCohort.of(one)
+        for one in trained_on
+    ]
 
 
 class TrainingCohort(Record):
     cohort: str  # a table with the column `patient`
-    splits: tuple[Literal["train", "validation", "holdout"], ...] | None = None  # otherwise every row
+    splits: tuple[str, ...] = ()  # otherwise every row
+
+    @classmethod
+    def of(cls, entry: Any) -> "TrainingCohort":
+        entry = entry if isinstance(entry, dict) else {"cohort": str(entry)}
+        splits = [splits] if isinstance(splits := entry.get("splits", SPLITS), str) else splits
+        if (
+            "cohort" not in entry
+            or {*entry} - {"cohort", "splits"}
+            or not (splits and all(s in SPLITS for s in splits))
+        ):
+            raise ValueError("write a table with some of its splits as {cohort: FILE, splits: [train]}")
+        return cls(cohort=str(entry["cohort"]), splits=tuple(splits) if "splits" in entry else ())
 
 
 class Scale(Record):
@@ -55,8 +79,6 @@ class Scale(Record):
 
 class OutsideRecipe(Record):
     """Sizes are along `axes`."""
-
-    model_config = ConfigDict(coerce_numbers_to_str=True)
 
     command: Annotated[tuple[str, ...], BeforeValidator(_arguments)] = ()
     onnx: str | None = None
