@@ -34,7 +34,7 @@ from petgate.workers import IN_PROCESS, OnProgress, Workers, quietly
 _Predict = Callable[[Study], Iterable[tuple[str, Prediction | Refused | None]]]
 #: The names of a candidate's predictions. Use without a CT needs evidence of its own.
 _AS_GIVEN, _WITHOUT_CT = "as given", "without a CT"
-#: Of a folder's uptake over the reference's. Doing nothing gives about a fifth, and kBq/mL 2.5 to 6.
+#: Of a folder's uptake over the reference's. Doing nothing gives about a seventh, and kBq/mL 2.5 to 6.
 _SAME_UNIT = 0.08, 2.2
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import nibabel as nib
 import numpy as np
@@ -33,7 +33,7 @@ _UNREADABLE = (
     EOFError,
     ValueError,
     zlib.error,
-    isal_zlib.error,
+    cast(type[Exception], isal_zlib.error),  # which its stubs call an instance
 )
 _CHUNK_BYTES = 1 << 22
 _DESCRIPTION_BYTES = 79

@@ -214,7 +214,7 @@ def _along_axes(
         beyond.append((places < -0.5) | (places >= size - 0.5))
         boxes = ndimage.uniform_filter1d(np.eye(size, dtype=np.float32), width, axis=0, mode="nearest")
         places = np.clip(places + (0 if width % 2 else 0.5), 0, size - 1)
-        below, share = places.astype(int), np.float32(places % 1)[:, None]
+        below, share = places.astype(int), (places % 1).astype(np.float32)[:, None]
         matrices.append(
             sparse.csr_array((1 - share) * boxes[below] + share * boxes[np.minimum(below + 1, size - 1)])
         )

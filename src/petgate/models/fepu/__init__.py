@@ -74,7 +74,7 @@ doubtful regions as `other`, which is why a single source can score above it.
     Only position, as a share of the image  75.7      74.1      51.5          69.5
     Only position, in the atlases' frame    89.8      93.3      90.7          87.5
 
-`benchmarks/label.py scanners` tries 95 fresh patients on four simulated scanners: 96.9 to 98.8% of regions
+`benchmarks/fepu.py` tries 95 fresh patients on four simulated scanners: 96.9 to 98.8% of regions
 are right with a CT, and 96.0 to 97.4% without; 9 of 440 lesions are hidden with a CT. Those figures are of a
 model and patients without time of flight, measured anatomy or diseases of the chest, and may be better than
 today's.
