@@ -21,6 +21,7 @@ from petgate.evaluation.task import loosened, results_of
 from petgate.evaluation.verdict import read_verdict
 from petgate.imaging.nifti import read_nifti, write_nifti
 from petgate.imaging.volume import Volume
+from petgate.models.controls import UseLog
 from petgate.models.lineage import Lineage
 from petgate.models.model import Inputs, kind_named
 from petgate.registry.history import HistoryEntry
@@ -75,6 +76,17 @@ def test_a_later_model_gives_the_image_that_it_gave_when_released(
     assert (image.sum(), image[7, 9, 29]) == pytest.approx((total, voxel), rel=1e-3)
 
 
+@pytest.mark.parametrize(("name", "power"), [("command", 1), ("onnx", 2)])
+def test_a_model_from_elsewhere_still_copies_or_squares_its_input(name, power):
+    image = correct(Lineage.load(FIRST / name).kind_name, FIRST / name)
+    np.testing.assert_allclose(image, phantoms.study().nac.array ** power, rtol=1e-5)
+
+
+def test_a_log_of_use_opens_whole():
+    uses = UseLog(FIRST / "uses.jsonl")
+    assert [use.model_dump_json() for use in uses.read()] == uses.file.read_text().strip().splitlines()
+
+
 def test_a_fepu_model_still_finds_a_brain():
     exam = simulate_exam((3,), 1, Scanner(48, 11.0, 12.0))
     model = kind_named(Lineage.load(FIRST / "fepu").kind_name).load(FIRST / "fepu")
@@ -82,7 +94,7 @@ def test_a_fepu_model_still_finds_a_brain():
     assert np.mean(labels[exam.organs == 2] == 2) > 0.75
 
 
-@pytest.mark.parametrize("name", ["unet", "cyclegan", "fepu"])
+@pytest.mark.parametrize("name", ["unet", "cyclegan", "fepu", "command", "onnx"])
 def test_a_lineage_opens_whole(name):
     stored = json.loads((FIRST / name / "lineage.json").read_text())
     assert json.loads(Lineage.load(FIRST / name).model_dump_json(exclude_unset=True)) == stored
