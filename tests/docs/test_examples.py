@@ -46,10 +46,11 @@ def test_the_recipes_load_and_the_network_among_them_builds(tmp_path):
     assert list(build_generator(recipes["mine.py"], network).parameters())
 
 
-def test_the_follow_up_limits_extend_the_default_policy(tmp_path):
-    [block] = manual.blocks("docs/gate.md", "yaml")
-    file = written(tmp_path / "mine.yaml", (ROOT / "evaluation/default.yaml").read_text() + block)
-    assert GATE.read_policy(file).limits["follow_up"]["min_percist_agreement_percent"] == 90
+def test_the_follow_up_and_subgroup_limits_extend_the_default_policy(tmp_path):
+    text = "".join([(ROOT / "evaluation/default.yaml").read_text(), *manual.blocks("docs/gate.md", "yaml")])
+    limits = GATE.read_policy(written(tmp_path / "mine.yaml", text)).limits
+    assert limits["follow_up"]["min_percist_agreement_percent"] == 90
+    assert limits["subgroups"]["max_abs_me_percent"] == 6
 
 
 def test_the_structure_names_load(tmp_path):

@@ -98,14 +98,12 @@ def test_a_change_to_an_image_outside_data_is_noticed(gated, tmp_path, linked):
 def test_a_lost_store_is_rebuilt_without_training(workspace):
     receipt = workspace / "results/receipts/unet.json"
     before = receipt.read_text()
-    assert petgate("fingerprint", cwd=workspace).status == 0
+    assert run("petgate", "fingerprint", cwd=workspace).status == 0  # this process would hold the file open
     assert receipt.read_text() == before
     (workspace / "mlflow.db").unlink()
     assert repro(workspace, "register@unet") == ["register@unet"]
-    assert (versions(workspace), receipt.read_text() == before) == (
-        [(1, "unet")],
-        False,
-    )  # so it is scored again
+    assert versions(workspace) == [(1, "unet")]
+    assert receipt.read_text() != before  # so it is scored again
 
 
 def test_an_experiment_shows_its_validation_figures_and_leaves_the_registry_and_the_patients_alone(gated):
