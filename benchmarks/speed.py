@@ -172,22 +172,25 @@ def applying(task, folder, out="out.nii.gz"):
     return "petgate", "correct", folder / "nac.nii.gz", out, "--model", task, ANY_SCAN
 
 
-def scans(root, inputs, against):
-    for task in ("physics", "unet", "label"):
-        name, smaller = f"`{task}`" if task == "label" else f"`correct` with {task}", None
-        for grid in GRIDS:
-            found = timed(root, *applying(task, inputs / grid), statuses=(0,))
-            if against and grid == "paper":
-                theirs = timed(against, *applying(task, inputs / grid, "speed.nii.gz"), statuses=(0,))
-                row(f"{name}, {grid}", found, theirs, "the other commit")
-            else:
-                row(
-                    f"{name}, {grid}",
-                    found,
-                    smaller if grid == "total-body" else None,
-                    "a tenth of the voxels",
-                )
-            smaller = found
+def on_each_grid(name, task, root, inputs, against):
+    smaller = None
+    for grid in GRIDS:
+        found = timed(root, *applying(task, inputs / grid, f"{task}-{grid}.nii.gz"), statuses=(0,))
+        if against and grid == "paper":
+            theirs = timed(against, *applying(task, inputs / grid, "speed.nii.gz"), statuses=(0,))
+            row(f"{name}, {grid}", found, theirs, "the other commit")
+        else:
+            row(f"{name}, {grid}", found, smaller if grid == "total-body" else None, "a tenth of the voxels")
+        smaller = found
+
+
+def correct(root, inputs, against):
+    for model in ("physics", "unet"):
+        on_each_grid(f"`correct` with {model}", model, root, inputs, against)
+
+
+def label(root, inputs, against):
+    on_each_grid("`label`", "label", root, inputs, against)
 
 
 def busy(root, inputs, against):
@@ -267,7 +270,8 @@ def running(root, *words):
 
 
 PARTS = {
-    part.__name__: part for part in (start_up, pipeline, registry, others, scans, busy, cohorts, api, http)
+    part.__name__: part
+    for part in (start_up, pipeline, registry, others, correct, label, busy, cohorts, api, http)
 }
 
 
