@@ -112,6 +112,7 @@ def test_a_graphs_own_file_of_weights_is_stored_with_it(root):
         ("command: [run, {folder}]\ntrained_on: Smith-1, Smith-2", "list patients' IDs as"),
         ("command: [run, {folder}]\ntrained_on: [data/cohort]", "is no file"),
         ("command: [run, {folder}]\ntrained_on: [A;B]", "several in one"),
+        ('command: [run, {folder}]\ntrained_on: ["A\\0"]', "invisible character"),
         ("command: [run, {folder}]\ntrained_on: ids.csv", "line 3: .* rounded by a spreadsheet"),
         ("command: [run, {folder}]\ntrained_on: {cohort: ids.csv, splits: []}", "some of its splits"),
         ("command: [run, {folder}]\nfiles: .", "nor a registry keep"),

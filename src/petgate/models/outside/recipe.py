@@ -32,6 +32,8 @@ def one_id(text: str) -> str:
     """Whatever is wrongly taken for a patient's ID would check nothing, and would look checked."""
     if not text or re.search(r"[,;|\t\n]| - |\d[eE][+]\d", text):
         raise ValueError("an ID is empty, is several in one, or has been rounded by a spreadsheet")
+    if not "".join(text.split()).isprintable():
+        raise ValueError("an ID holds an invisible character")
     return text
 
 
